@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The entry points of the precompiled build. tracer/capture/hooks.py chooses among them. */
+#include "core.h"
+#include "kernel.h"
+#include "records.h"
+#include "maps.h"
+#include "core_fields.h"
+#include "emit.h"
+#include "threads.h"
+#include "throttles.h"
+#include "scheduler.h"
+#include "sockets.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define ARG(n) ((void *)ctx[n])
+#define TRACEPOINT(name, handler) \
+	SEC("tp_btf/" #name) int name(u64 *ctx) { return handler; }
+
+TRACEPOINT(sched_switch, on_switch(ctx, ARG(1), ARG(2)))
+TRACEPOINT(sched_waking, on_waking(ctx, ARG(0)))
+TRACEPOINT(sched_migrate_task, on_migrate(ctx, ARG(0), ctx[1]))
+TRACEPOINT(sched_process_fork, on_fork(ctx, ARG(0), ARG(1)))
+TRACEPOINT(sched_process_exit, on_exit(ctx, ARG(0)))
+TRACEPOINT(task_rename, on_rename(ctx, ARG(0), ARG(1)))
+TRACEPOINT(hrtimer_expire_entry, on_timer_entry(ctx, ctx[0]))
+TRACEPOINT(hrtimer_expire_exit, on_timer_exit(ctx))
+TRACEPOINT(sk_data_ready, on_data_ready(ctx, ARG(0)))
+TRACEPOINT(sock_recv_length, on_read(ctx, ARG(0), ctx[1], ctx[2]))
+TRACEPOINT(sock_send_length, on_send(ctx, ARG(0), ctx[1]))
+TRACEPOINT(inet_sock_set_state, on_state_change(ctx, ARG(0), ctx[2]))
+
+SEC("iter/task") int census(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+
+	return task ? on_census(ctx, task) : 0;
+}
+
+/*
+ * Before 6.3 sockets have no tracepoints. These functions are called through
+ * pointers, so they are never inlined, and their arguments have not changed.
+ */
+#define SOCK_OF(n) (((struct socket *)ctx[n])->sk)
+#define AFTER_READ(name) \
+	SEC("fexit/" #name) int name(u64 *ctx) { return on_read(ctx, SOCK_OF(0), ctx[4], ctx[3]); }
+#define AFTER_SEND(name, result) \
+	SEC("fexit/" #name) int name(u64 *ctx) { return on_send(ctx, SOCK_OF(0), ctx[result]); }
+
+SEC("fentry/sock_def_readable") int sock_def_readable(u64 *ctx)
+{
+	return on_data_ready(ctx, ARG(0));
+}
+
+AFTER_READ(inet_recvmsg)
+AFTER_READ(inet6_recvmsg)
+AFTER_READ(unix_stream_recvmsg)
+AFTER_SEND(inet_sendmsg, 3)
+AFTER_SEND(inet6_sendmsg, 3)
+AFTER_SEND(unix_stream_sendmsg, 3)
+AFTER_SEND(inet_sendpage, 5)
+AFTER_SEND(unix_stream_sendpage, 5)

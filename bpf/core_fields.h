@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Reads that differ between kernels, or that only BTF makes possible. */
+#pragma once
+
+INLINE u32 kernfs_id(struct kernfs_node *node)
+{
+	/* Before 5.5 the id is a union, with the inode number in its low half. */
+	if (HAS(struct kernfs_node___plain_id, id))
+		return PEEK((struct kernfs_node___plain_id *)node, id);
+	return PEEK((struct kernfs_node___union_id *)node, id.id);
+}
+
+INLINE bool is_runnable(struct task_struct *task)
+{
+	/* Since 6.12 a sleeper can stay on the queue for a while. */
+	if (HAS(struct sched_entity, sched_delayed) && task->se.sched_delayed)
+		return false;
+	if (HAS(struct task_struct, is_blocked) && task->is_blocked)
+		return false;
+	/* An int in most kernels, a byte in some; its values fit the first byte. */
+	return *((u8 *)task + OFFSET(struct task_struct, on_rq));
+}
+
+INLINE u64 queue_clock(struct task_struct *task)
+{
+	return task->se.cfs_rq->rq->clock;
+}
+
+/* All the waiting that schedstat has booked for `task`, the current wait left out. */
+INLINE u64 booked_delay(struct task_struct *task)
+{
+	return HAS(struct task_struct, sched_info) ? PEEK(task, sched_info.run_delay) : 0;
+}
+
+/* The same with the current wait, at switch-in; 0 where the kernel keeps no count. */
+INLINE u64 total_delay(struct task_struct *task, u64 clock)
+{
+	if (!HAS(struct task_struct, sched_info) || !task->sched_info.last_queued)
+		return 0;
+	return task->sched_info.run_delay + clock - task->sched_info.last_queued;
+}
+
+INLINE u64 running_since(struct task_struct *task)
+{
+	return HAS(struct task_struct, sched_info) ? task->sched_info.last_arrival : 0;
+}
+
+INLINE bool read_limits(struct cgroup_subsys_state *css, struct group_record *record)
+{
+	struct task_group *group = (void *)css;
+
+	record->has_limits = true;
+	record->shares = PEEK(group, shares) >> 10;
+	if (!HAS(struct cfs_bandwidth, quota))
+		return false;
+	u64 quota = PEEK(group, cfs_bandwidth.quota);
+
+	record->quota = quota == ~0ULL ? 0 : quota;
+	record->period = PEEK(group, cfs_bandwidth.period);
+	if (HAS(struct cfs_bandwidth, burst))
+		record->burst = PEEK(group, cfs_bandwidth.burst);
+	return record->quota;
+}
+
+INLINE void watch_timers(struct cgroup_subsys_state *css, u32 id)
+{
+	if (!HAS(struct cfs_bandwidth, quota))
+		return;
+	struct task_group *group = (void *)css;
+	struct watched_timer timer = { .group = (u64)group, .id = id, .is_period = true };
+	u64 address = (u64)&group->cfs_bandwidth.period_timer;
+
+	UPDATE(timers, &address, &timer);
+	timer.is_period = false;
+	address = (u64)&group->cfs_bandwidth.slack_timer;
+	UPDATE(timers, &address, &timer);
+}
+
+INLINE u32 socket_drops(struct sock *sk)
+{
+	u32 drops = PEEK(sk, sk_drops.counter);
+
+	if (HAS(struct sock, sk_drop_counters)) {
+		struct numa_drop_counters *split = PEEK(sk, sk_drop_counters);
+
+		drops += PEEK(split, drops0.counter) + PEEK(split, drops1.counter);
+	}
+	return drops;
+}
+
+/* Bit fields before 5.6. */
+#define SOCKET_PROTOCOL(sk) \
+	(FIELD_SIZE((sk)->sk_protocol) == 2 ? (sk)->sk_protocol : PEEK_BITS(sk, sk_protocol))
+#define SOCKET_TYPE(sk) PEEK_BITS(sk, sk_type)
+#define SOCKET_LOCKS(sk) PEEK_BITS(sk, sk_userlocks)
+#define HAS_UNIX_SOCKETS HAS(struct unix_sock, addr)
+#define ROOT_CSS(task, group) ((void *)PEEK((struct task_group *)(group), parent))
+#define QUEUED_ON(task) ((task)->se.cfs_rq->rq->cpu)
+#define LOAD_COMM(words, task)                        \
+	({                                            \
+		(words)[0] = ((u64 *)(task)->comm)[0]; \
+		(words)[1] = ((u64 *)(task)->comm)[1]; \
+	})

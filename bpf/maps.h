@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The tables. MAP and the operations on it come from the loader's header. */
+#pragma once
+
+enum {
+	THREAD_SLOTS = 65536,
+	QUEUE_SLOTS = 1024,
+	RECENT_HOLDERS = 32,
+	MAX_THROTTLED_CPUS = 512,
+	MAX_CGROUP_DEPTH = 16,
+};
+
+struct any_record {
+	u64 words[RECORD_SIZE / 8];
+};
+
+struct batch {
+	struct batch_header header;
+	struct any_record records[BATCH_RECORDS];
+};
+
+/* A cache, indexed by the low bits of the thread id: losing a slot costs only time. */
+struct thread_slot {
+	u64 identity; /* what the role was worked out from, with the role in the low bits */
+	u64 woke_at;
+	u64 delay;
+	u32 waker;
+	u32 tid;
+};
+
+struct holder {
+	u64 since;
+	u64 until;
+	u64 group;
+	u64 comm[2];
+	u32 tid;
+};
+
+struct cpu_state {
+	u32 running; /* the watched thread on this CPU */
+	u32 running_role;
+	u64 holder_count;
+	u32 timer_group;
+	u32 timer_queue_count;
+	struct holder holders[RECENT_HOLDERS];
+	u64 queue_signatures[QUEUE_SLOTS];
+	struct {
+		u64 queue;
+		u64 stamp;
+	} timer_queues[MAX_THROTTLED_CPUS];
+};
+
+struct known_group {
+	u64 signature;
+	u32 above_target;
+	u32 limits_target;
+};
+
+struct watched_timer {
+	u64 group;
+	u32 id;
+	u32 is_period;
+};
+
+struct socket_state {
+	u64 arrived_at; /* of the oldest unread data */
+	u32 sequence; /* TCP: where that data ends */
+	u32 id; /* set once the target has served it */
+	u32 drops;
+	u32 is_client;
+};
+
+struct served_port {
+	u64 network;
+	u64 port;
+};
+
+MAP(settings, array, u32, struct settings, 1);
+MAP(batches, percpu_array, u32, struct batch, 1);
+MAP(cpus, percpu_array, u32, struct cpu_state, 1);
+MAP(threads, array, u32, struct thread_slot, THREAD_SLOTS);
+MAP(members, hash, u32, u32, 32768);
+MAP(groups, lru_hash, u32, struct known_group, 16384);
+MAP(timers, hash, u64, struct watched_timer, 16384);
+MAP(sockets, lru_hash, u64, struct socket_state, 131072);
+MAP(ports, lru_hash, struct served_port, u32, 4096);
+
+#define ONLY_ENTRY(map) ({ u32 zero_ = 0; LOOKUP(map, &zero_); })

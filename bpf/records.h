@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * What the probes and Python exchange. tracer/records.py reads this file, so
+ * keep to one plain field per line and leave no implicit padding.
+ *
+ * Field names and flag values are part of the recording format.
+ * Times are CLOCK_MONOTONIC nanoseconds, thread ids are the kernel's own, and
+ * a group is the low half of a cgroup's id.
+ */
+#pragma once
+
+enum {
+	RECORD_SIZE = 32,
+	BATCH_RECORDS = 255,
+};
+
+enum {
+	KIND_SWITCH = 1,
+	KIND_MIGRATE = 2,
+	KIND_QUEUE = 3,
+	KIND_PERIOD = 4,
+	KIND_HOLDER = 5,
+	KIND_NAME = 6,
+	KIND_ARRIVE = 7,
+	KIND_READ = 8,
+	KIND_SEND = 9,
+	KIND_CLOSE = 10,
+	KIND_DROPS = 11,
+	KIND_THREAD = 12,
+	KIND_GROUP = 13,
+	KIND_BATCH = 14,
+};
+
+/* What a thread does after a switch, or is doing when first seen. */
+enum {
+	STATE_ASLEEP = 0,
+	STATE_RUNNABLE = 1,
+	STATE_GONE = 2,
+	STATE_RUNNING = 3,
+};
+
+enum {
+	ROLE_NONE = 0,
+	ROLE_TARGET = 1,
+	ROLE_SHARER = 2, /* not the target, but under one of its limits */
+};
+
+enum {
+	QUEUE_THROTTLED = 1,
+	QUEUE_RELEASED = 2, /* a timer has just ended the throttle `stamp` */
+	QUEUE_AGE_IS_LENGTH = 4,
+	QUEUE_HAS_TOTAL = 8,
+	QUEUE_MAY_BE_EMPTY = 16, /* this kernel counts throttles that hold no task */
+};
+
+enum {
+	SOCKET_TCP = 1,
+	SOCKET_UDP = 2,
+	SOCKET_UNIX = 3,
+};
+
+/* `prev` or `next` is 0 where that thread is not watched. */
+struct switch_record {
+	u64 ts;
+	u8 kind;
+	u8 state; /* of prev */
+	u16 cpu;
+	u32 prev;
+	u32 next;
+	u32 waker; /* the watched thread that woke next */
+	u64 waited; /* by next, since that wake-up */
+};
+
+/* A waiting thread leaves the queue of `cpu`. */
+struct migrate_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 cpu;
+	u32 tid;
+	u32 to_cpu;
+	u32 _b;
+	u64 _c;
+};
+
+/* A sighting of one limited group's run queue on one CPU. */
+struct queue_record {
+	u64 ts;
+	u8 kind;
+	u8 flags;
+	u16 cpu;
+	u32 group;
+	u32 stamp; /* tells one throttle from the next */
+	u32 age; /* since the throttle began */
+	u64 total; /* throttled time so far, this throttle left out */
+};
+
+/* A group's quota is refilled. */
+struct period_record {
+	u64 ts;
+	u8 kind;
+	u8 throttled; /* in the period that ends */
+	u16 cpu;
+	u32 group;
+	u64 _a;
+	u64 _b;
+};
+
+/* An unwatched thread had the CPU, until `ts`, while the target queued. */
+struct holder_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 cpu;
+	u32 tid;
+	u32 group;
+	u32 _b;
+	u64 length;
+};
+
+struct name_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 _b;
+	u32 tid;
+	char comm[16];
+};
+
+/* A datagram is queued. Streams carry their arrival in the read. */
+struct arrive_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 _b;
+	u32 socket;
+	u64 _c;
+	u64 _d;
+};
+
+struct read_record {
+	u64 ts;
+	u8 kind;
+	u8 transport;
+	u16 port;
+	u32 socket;
+	u32 tid;
+	u16 bytes; /* saturates */
+	u16 left; /* datagrams still queued */
+	u64 unread; /* since the data arrived; 0 if that was not seen */
+};
+
+struct send_record {
+	u64 ts;
+	u8 kind;
+	u8 transport;
+	u16 port;
+	u32 socket;
+	u32 tid;
+	u32 bytes;
+	u64 late; /* how long ago the last byte really left */
+};
+
+struct close_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 _b;
+	u32 socket;
+	u64 _c;
+	u64 _d;
+};
+
+/* A listen queue (TCP) or a receive buffer (UDP) turned clients away. */
+struct drops_record {
+	u64 ts;
+	u8 kind;
+	u8 transport;
+	u16 port;
+	u32 count;
+	u64 _a;
+	u64 _b;
+};
+
+/* The two records below are rare and long, and travel outside batches. */
+
+struct thread_record {
+	u64 ts;
+	u8 kind;
+	u8 role;
+	u8 state;
+	u8 born; /* just forked, so not an earlier owner of this id */
+	u32 tid;
+	u32 local_tid; /* in the tracer's PID namespace; 0 if outside it */
+	u32 local_pid;
+	u32 group;
+	u16 cpu;
+	u16 policy;
+	char comm[16];
+	char affinity[32];
+};
+
+struct group_record {
+	u64 ts;
+	u8 kind;
+	u8 has_limits; /* 0: the fields below `parent` could not be read */
+	u16 _a;
+	u32 group;
+	u32 parent;
+	u32 shares;
+	u64 quota; /* 0: unlimited */
+	u64 period;
+	u64 burst;
+	char name[256];
+};
+
+struct batch_header {
+	u64 first; /* how many records this CPU made before */
+	u8 kind;
+	u8 busy;
+	u16 _a;
+	u32 count;
+	u64 dropped; /* records that could join neither a batch nor the buffer */
+	u64 _b;
+};
+
+struct settings {
+	u32 epoch; /* a change makes every thread be looked at afresh */
+	u32 pid_namespace;
+	u32 own_pid;
+	u32 target_group;
+	u32 target_is_unified;
+	u32 untracked; /* processes or groups for which a table had no room */
+	u64 clock_offset; /* CLOCK_MONOTONIC minus the run queues' clock */
+	u64 clock_offset_at;
+};

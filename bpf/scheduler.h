@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Switches, wake-ups and migrations of watched threads. */
+#pragma once
+
+enum {
+	/* Shorter waits are not worth naming a culprit for. */
+	NOTABLE_WAIT = 100000,
+	LARGEST_KERNEL_STACK = 65536,
+};
+
+/* Nobody can tell yet whether the target is waiting, so the last few are kept in case. */
+INLINE void remember_holder(struct cpu_state *cpu, struct task_struct *task, u32 tid, u64 clock)
+{
+	struct holder *holder = &cpu->holders[cpu->holder_count++ % RECENT_HOLDERS];
+
+	holder->tid = tid;
+	holder->since = running_since(task);
+	holder->until = clock;
+	holder->group = (u64)LOAD(task, sched_task_group);
+	LOAD_COMM(holder->comm, task);
+}
+
+RARE void report_holder(void *ctx, struct task_struct *target, struct holder *holder, u64 ts)
+{
+	struct cgroup_subsys_state *css = cpu_css(target, (void *)holder->group);
+	struct holder_record record = {
+		.ts = ts,
+		.kind = KIND_HOLDER,
+		.cpu = bpf_get_smp_processor_id(),
+		.tid = holder->tid,
+		.group = group_id(css),
+		.length = holder->until - holder->since,
+	};
+	struct name_record name = { .ts = ts, .kind = KIND_NAME, .tid = holder->tid };
+
+	__builtin_memcpy(name.comm, holder->comm, sizeof(name.comm));
+	emit(ctx, &name);
+	emit(ctx, &record);
+	if (!LOOKUP(groups, &record.group))
+		describe_ancestry(ctx, css, false, ts);
+}
+
+INLINE void report_holders(void *ctx, struct task_struct *target, struct cpu_state *cpu, u64 now,
+			   u64 clock, u64 waited)
+{
+	for (u32 back = 1; back <= RECENT_HOLDERS; back++) {
+		struct holder *holder = &cpu->holders[(cpu->holder_count - back) % RECENT_HOLDERS];
+		u64 ago = clock - holder->until;
+
+		if (!holder->since || ago >= waited)
+			return;
+		report_holder(ctx, target, holder, now - ago);
+		holder->since = 0; /* once is enough, however many threads it delayed */
+	}
+}
+
+/* The wait that ends now, as schedstat counts it. */
+INLINE u64 end_wait(struct task_struct *task, struct thread_slot *slot, u64 now, u64 clock)
+{
+	u64 total = total_delay(task, clock), waited = total - slot->delay;
+	u64 since_waking = slot->woke_at > PREEMPTED ? now - slot->woke_at : 0;
+
+	if (!total)
+		return since_waking;
+	slot->delay = total;
+	/* Since 6.12 schedstat can count a migrated sleeper's sleep as waiting. */
+	return since_waking && since_waking < waited ? since_waking : waited;
+}
+
+INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *next)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+	u32 prev_tid = LOAD(prev, pid), next_tid = LOAD(next, pid);
+	struct thread_slot *prev_slot = slot_of(prev_tid), *next_slot = slot_of(next_tid);
+
+	if (!config || !cpu || !prev_slot || !next_slot)
+		return 0;
+	u32 prev_role = prev_tid ? role_of(ctx, prev, prev_tid, prev_slot, config, STATE_RUNNING) : 0;
+	u32 next_role = next_tid ? role_of(ctx, next, next_tid, next_slot, config, STATE_RUNNABLE) : 0;
+	u64 clock = queue_clock(next);
+
+	if (prev_tid && !prev_role)
+		remember_holder(cpu, prev, prev_tid, clock);
+	if (!prev_role && !next_role && !cpu->running && config->clock_offset_at)
+		return 0;
+
+	u64 now = bpf_ktime_get_ns(), waited = 0;
+	struct switch_record record = { .ts = now, .kind = KIND_SWITCH, .cpu = bpf_get_smp_processor_id() };
+
+	note_clock_offset(config, now, clock);
+	if (prev_role || cpu->running) {
+		record.prev = cpu->running ?: prev_tid;
+		/* A thread that execs takes its leader's id. */
+		if (!prev_role || record.prev != prev_tid || LOAD(prev, exit_state)) {
+			record.state = STATE_GONE;
+		} else if (is_runnable(prev)) {
+			record.state = STATE_RUNNABLE;
+			prev_slot->woke_at = PREEMPTED;
+		}
+		watch_queue(ctx, prev, cpu, now, clock);
+	}
+	if (next_role) {
+		record.next = next_tid;
+		waited = end_wait(next, next_slot, now, clock);
+		if (next_slot->woke_at != PREEMPTED) { /* else Python knows when it began */
+			record.waited = waited;
+			record.waker = next_slot->waker;
+		}
+		next_slot->woke_at = next_slot->waker = 0;
+		watch_queue(ctx, next, cpu, now, clock);
+	}
+	cpu->running = record.next;
+	cpu->running_role = next_role;
+	if (record.prev || record.next)
+		emit(ctx, &record);
+	if (next_role == ROLE_TARGET && waited >= NOTABLE_WAIT)
+		report_holders(ctx, next, cpu, now, clock, waited);
+	return 0;
+}
+
+/* Interrupts run on a stack of their own, and the thread that they borrow woke nobody. */
+INLINE bool in_interrupt_context(void *ctx)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	u64 frame = 0;
+
+	/* Passing through memory turns the pointer into a number. */
+	bpf_probe_read_kernel(&frame, sizeof(frame), &ctx);
+	return frame - (u64)PEEK(task, stack) >= LARGEST_KERNEL_STACK;
+}
+
+INLINE int on_waking(void *ctx, struct task_struct *task)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+	u32 tid = LOAD(task, pid);
+	struct thread_slot *slot = slot_of(tid);
+
+	if (!config || !slot || !role_of(ctx, task, tid, slot, config, STATE_ASLEEP))
+		return 0;
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+
+	if (!cpu || cpu->running == tid)
+		return 0;
+	slot->woke_at = bpf_ktime_get_ns();
+	slot->waker = cpu->running_role == ROLE_TARGET && !in_interrupt_context(ctx) ? cpu->running : 0;
+	return 0;
+}
+
+INLINE int on_migrate(void *ctx, struct task_struct *task, u32 to_cpu)
+{
+	struct migrate_record record = { .kind = KIND_MIGRATE, .tid = LOAD(task, pid), .to_cpu = to_cpu };
+
+	if (!is_runnable(task) || !cached_role(record.tid))
+		return 0;
+	record.cpu = QUEUED_ON(task);
+	record.ts = bpf_ktime_get_ns();
+	emit(ctx, &record);
+	return 0;
+}
+
+/* Finds threads that never switch: those asleep, spinning or throttled when the trace starts. */
+INLINE int on_census(void *ctx, struct task_struct *task)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+	u32 tid = LOAD(task, pid);
+	struct thread_slot *slot = slot_of(tid);
+
+	if (!config || !slot || LOAD(task, exit_state))
+		return 0;
+	u8 state = PEEK(task, on_cpu) ? STATE_RUNNING : is_runnable(task) ? STATE_RUNNABLE : STATE_ASLEEP;
+
+	/* Limits and weights change with no event. */
+	if (role_of(ctx, task, tid, slot, config, state) == ROLE_TARGET && tid == (u32)LOAD(task, tgid))
+		describe_ancestry(ctx, cpu_css(task, PEEK(task, sched_task_group)), true, bpf_ktime_get_ns());
+	return 0;
+}

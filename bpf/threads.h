@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Who is watched: the target, and whoever shares one of its limits. */
+#pragma once
+
+enum { ROLE_BITS = 3, MAX_PID_NESTING = 8, PREEMPTED = 1 };
+
+INLINE u32 group_id(struct cgroup_subsys_state *css)
+{
+	return kernfs_id(PEEK(PEEK(css, cgroup), kn));
+}
+
+/* A task group starts with its css. An autogroup has no cgroup and counts as the root. */
+INLINE struct cgroup_subsys_state *cpu_css(struct task_struct *task, void *group)
+{
+	struct cgroup_subsys_state *css = group;
+
+	if (PEEK(css, cgroup))
+		return css;
+	return ROOT_CSS(task, group);
+}
+
+/* The thread's number as the tracer sees it. */
+RARE u32 local_id(struct task_struct *task, u32 namespace)
+{
+	struct pid *pid = PEEK(task, thread_pid);
+	u32 depth = PEEK(pid, level);
+	char *numbers = (char *)&pid->numbers[0];
+
+	for (u32 level = 0; level < MAX_PID_NESTING && level <= depth; level++) {
+		struct upid *number = (void *)(numbers + level * 2 * sizeof(u64));
+
+		if (PEEK(PEEK(number, ns), ns.inum) == namespace)
+			return PEEK(number, nr);
+	}
+	return 0;
+}
+
+/* Reports a group if it is new or changed. Returns whether it limits the target. */
+RARE bool describe_group(void *ctx, struct cgroup_subsys_state *css, bool above_target, u64 now)
+{
+	struct cgroup_subsys_state *parent = PEEK(css, parent);
+	struct group_record record = { .ts = now, .kind = KIND_GROUP, .group = group_id(css) };
+	struct known_group *before = LOOKUP(groups, &record.group);
+	struct known_group known = {};
+
+	if (before)
+		known = *before;
+	bool limited = read_limits(css, &record);
+	u64 signature = (u64)css + ((record.quota * 31 + record.period) * 31 + record.burst) * 65599 +
+			record.shares;
+
+	if (signature == known.signature && above_target <= known.above_target)
+		return known.limits_target;
+
+	record.parent = parent ? group_id(parent) : 0;
+	bpf_probe_read_kernel_str(record.name, sizeof(record.name), PEEK(PEEK(PEEK(css, cgroup), kn), name));
+	known.signature = OUTPUT(ctx, &record, sizeof(record)) ? 0 : signature;
+	known.above_target |= above_target;
+	if (known.above_target)
+		watch_timers(css, record.group);
+	if (known.above_target && limited && !known.limits_target) {
+		struct settings *config = ONLY_ENTRY(settings);
+
+		known.limits_target = true;
+		if (config) /* threads passed over so far may share this limit */
+			config->epoch++;
+	}
+	UPDATE(groups, &record.group, &known);
+	return known.limits_target;
+}
+
+RARE void describe_ancestry(void *ctx, struct cgroup_subsys_state *css, bool above_target, u64 now)
+{
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css; depth++) {
+		describe_group(ctx, css, above_target, now);
+		css = PEEK(css, parent);
+	}
+}
+
+RARE bool is_under(struct cgroup_subsys_state *css, u32 ancestor)
+{
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css; depth++) {
+		if (group_id(css) == ancestor)
+			return true;
+		css = PEEK(css, parent);
+	}
+	return false;
+}
+
+RARE bool shares_a_limit(struct cgroup_subsys_state *css)
+{
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css; depth++) {
+		u32 id = group_id(css);
+		struct known_group *known = LOOKUP(groups, &id);
+
+		if (known && known->limits_target)
+			return true;
+		css = PEEK(css, parent);
+	}
+	return false;
+}
+
+RARE u32 find_role(struct task_struct *task, struct cgroup_subsys_state *css, struct settings *config)
+{
+	u32 pid = local_id(PEEK(task, group_leader), config->pid_namespace);
+
+	if (pid != config->own_pid) {
+		struct cgroup_subsys_state *place = css;
+
+		if (pid && LOOKUP(members, &pid))
+			return ROLE_TARGET;
+		/* On v2 the cpu controller may stop above the cgroup that was named. */
+		if (config->target_is_unified)
+			place = &PEEK(PEEK(task, cgroups), dfl_cgrp)->self;
+		if (config->target_group && is_under(place, config->target_group))
+			return ROLE_TARGET;
+	}
+	return shares_a_limit(css) ? ROLE_SHARER : ROLE_NONE;
+}
+
+struct sighting {
+	u64 now;
+	u32 group;
+	u8 role;
+	u8 state;
+	u8 born;
+};
+
+RARE long describe_thread(void *ctx, struct task_struct *task, struct sighting *seen, u32 namespace)
+{
+	struct thread_record record = {
+		.ts = seen->now,
+		.kind = KIND_THREAD,
+		.role = seen->role,
+		.state = seen->state,
+		.born = seen->born,
+		.tid = PEEK(task, pid),
+		.local_tid = local_id(task, namespace),
+		.local_pid = local_id(PEEK(task, group_leader), namespace),
+		.group = seen->group,
+		.cpu = PEEK(task, wake_cpu),
+		.policy = PEEK(task, policy),
+	};
+
+	bpf_probe_read_kernel_str(record.comm, sizeof(record.comm), &task->comm);
+	bpf_probe_read_kernel(record.affinity, sizeof(record.affinity), PEEK(task, cpus_ptr));
+	return OUTPUT(ctx, &record, sizeof(record));
+}
+
+RARE u32 classify(void *ctx, struct task_struct *task, struct thread_slot *slot, u64 identity,
+		  struct sighting *seen)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+	struct cgroup_subsys_state *css = cpu_css(task, PEEK(task, sched_task_group));
+	u32 tid = PEEK(task, pid);
+	bool was_watched = slot->tid == tid && slot->identity & ROLE_BITS;
+
+	if (!config)
+		return ROLE_NONE;
+	if (slot->tid != tid || seen->born || !was_watched)
+		*slot = (struct thread_slot){ .tid = tid, .delay = booked_delay(task) };
+	seen->role = find_role(task, css, config);
+	if (seen->role || was_watched) {
+		seen->now = bpf_ktime_get_ns();
+		seen->group = group_id(css);
+		describe_ancestry(ctx, css, seen->role == ROLE_TARGET, seen->now);
+		if (describe_thread(ctx, task, seen, config->pid_namespace))
+			identity = 0; /* say it again next time */
+	}
+	slot->identity = identity | seen->role;
+	return seen->role;
+}
+
+INLINE struct thread_slot *slot_of(u32 tid)
+{
+	u32 index = tid % THREAD_SLOTS;
+
+	return LOOKUP(threads, &index);
+}
+
+INLINE u64 identity_of(struct task_struct *task, u32 tid, struct settings *config)
+{
+	u64 place = POINTER_VALUE(task, sched_task_group) + (POINTER_VALUE(task, cgroups) << 7);
+	u64 rest = (u64)config->epoch << 42 ^ (u64)tid << 20 ^ LOAD(task, nr_cpus_allowed);
+
+	return (place ^ rest * 0x9e3779b97f4a7c15ULL) << 2;
+}
+
+/* `state` is reported only if this turns out to be the first sight of the thread. */
+INLINE u32 role_of(void *ctx, struct task_struct *task, u32 tid, struct thread_slot *slot,
+		   struct settings *config, u8 state)
+{
+	u64 identity = identity_of(task, tid, config), cached = slot->identity;
+
+	if ((cached & ~(u64)ROLE_BITS) == identity)
+		return cached & ROLE_BITS;
+	struct sighting seen = { .state = state };
+
+	return classify(ctx, task, slot, identity, &seen);
+}
+
+/* A running thread was classified when it got the CPU. */
+INLINE u32 cached_role(u32 tid)
+{
+	struct thread_slot *slot = slot_of(tid);
+
+	if (slot && slot->tid == tid)
+		return slot->identity & ROLE_BITS;
+	/* Another thread has taken the slot since. */
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+
+	return cpu && tid && cpu->running == tid ? cpu->running_role : ROLE_NONE;
+}
+
+INLINE int on_fork(void *ctx, struct task_struct *parent, struct task_struct *child)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+	u32 tid = LOAD(child, pid);
+	struct thread_slot *slot = slot_of(tid);
+
+	if (!config || !slot)
+		return 0;
+	if (tid == (u32)LOAD(child, tgid)) {
+		u32 parent_pid = local_id(PEEK(parent, group_leader), config->pid_namespace);
+		u32 pid = local_id(child, config->pid_namespace);
+
+		if (!LOOKUP(members, &parent_pid))
+			DELETE(members, &pid);
+		else if (UPDATE(members, &pid, &pid))
+			config->untracked++;
+	}
+	struct sighting seen = { .state = STATE_ASLEEP, .born = true };
+
+	classify(ctx, child, slot, identity_of(child, tid, config), &seen);
+	return 0;
+}
+
+INLINE int on_exit(void *ctx, struct task_struct *task)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+
+	if (config && !PEEK(PEEK(task, signal), live.counter)) {
+		u32 pid = local_id(PEEK(task, group_leader), config->pid_namespace);
+
+		DELETE(members, &pid);
+	}
+	return 0;
+}
+
+INLINE int on_rename(void *ctx, struct task_struct *task, const char *comm)
+{
+	struct name_record record = { .kind = KIND_NAME, .tid = LOAD(task, pid) };
+
+	if (!cached_role(record.tid))
+		return 0;
+	record.ts = bpf_ktime_get_ns();
+	bpf_probe_read_kernel_str(record.comm, sizeof(record.comm), comm);
+	emit(ctx, &record);
+	return 0;
+}
