@@ -17,6 +17,8 @@ typedef _Bool bool;
 #define SEC(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
 #define RARE static __attribute__((noinline))
+/* Verified once, not at every call, which keeps loading quick. Takes only numbers. */
+#define SHARED __attribute__((noinline))
 
 static void *(*const bpf_map_lookup_elem)(void *, const void *) = (void *)1;
 static long (*const bpf_map_update_elem)(void *, const void *, const void *, u64) = (void *)2;

@@ -45,21 +45,19 @@ INLINE u64 running_since(struct task_struct *task)
 	return HAS(struct task_struct, sched_info) ? task->sched_info.last_arrival : 0;
 }
 
-INLINE bool read_limits(struct cgroup_subsys_state *css, struct group_record *record)
+INLINE void read_limits(struct cgroup_subsys_state *css, struct limits *limits)
 {
 	struct task_group *group = (void *)css;
 
-	record->has_limits = true;
-	record->shares = PEEK(group, shares) >> 10;
+	limits->shares = PEEK(group, shares) >> 10;
 	if (!HAS(struct cfs_bandwidth, quota))
-		return false;
+		return;
 	u64 quota = PEEK(group, cfs_bandwidth.quota);
 
-	record->quota = quota == ~0ULL ? 0 : quota;
-	record->period = PEEK(group, cfs_bandwidth.period);
+	limits->quota = quota == ~0ULL ? 0 : quota;
+	limits->period = PEEK(group, cfs_bandwidth.period);
 	if (HAS(struct cfs_bandwidth, burst))
-		record->burst = PEEK(group, cfs_bandwidth.burst);
-	return record->quota;
+		limits->burst = PEEK(group, cfs_bandwidth.burst);
 }
 
 INLINE void watch_timers(struct cgroup_subsys_state *css, u32 id)

@@ -5,6 +5,14 @@
 #define BARRIER() asm volatile("" ::: "memory")
 #define BARRIER_ON(value) asm volatile("" : "+r"(value))
 
+INLINE void count_dropped(u64 records)
+{
+	struct batch *batch = ONLY_ENTRY(batches);
+
+	if (batch)
+		batch->header.dropped += records;
+}
+
 INLINE void emit(void *ctx, void *record)
 {
 	struct batch *batch = ONLY_ENTRY(batches);

@@ -76,7 +76,6 @@ struct task_struct {
 	struct signal_struct *signal;
 	char comm[16];
 };
-struct task_struct___narrow { u8 on_rq; };
 struct bpf_iter__task { struct task_struct *task; };
 
 struct inode { unsigned long i_ino; };

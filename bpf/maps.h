@@ -4,7 +4,7 @@
 
 enum {
 	THREAD_SLOTS = 65536,
-	QUEUE_SLOTS = 1024,
+	QUEUE_SLOTS = 256,
 	RECENT_HOLDERS = 32,
 	MAX_THROTTLED_CPUS = 512,
 	MAX_CGROUP_DEPTH = 16,
@@ -36,18 +36,32 @@ struct holder {
 	u32 tid;
 };
 
+struct throttled_queue {
+	u64 queue;
+	u64 stamp;
+};
+
 struct cpu_state {
 	u32 running; /* the watched thread on this CPU */
 	u32 running_role;
 	u64 holder_count;
-	u32 timer_group;
+	u32 sighting_count;
 	u32 timer_queue_count;
+	u64 timer_link;
+	u64 unnamed_group;
+	u64 group_record_busy;
+	struct group_record group_record;
 	struct holder holders[RECENT_HOLDERS];
 	u64 queue_signatures[QUEUE_SLOTS];
-	struct {
-		u64 queue;
-		u64 stamp;
-	} timer_queues[MAX_THROTTLED_CPUS];
+	struct throttled_queue timer_queues[MAX_THROTTLED_CPUS];
+	struct queue_record sightings[MAX_THROTTLED_CPUS];
+};
+
+struct limits {
+	u64 quota;
+	u64 period;
+	u64 burst;
+	u64 shares;
 };
 
 struct known_group {

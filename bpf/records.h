@@ -203,8 +203,8 @@ struct thread_record {
 struct group_record {
 	u64 ts;
 	u8 kind;
-	u8 has_limits; /* 0: the fields below `parent` could not be read */
-	u16 _a;
+	u8 _a;
+	u16 _b;
 	u32 group;
 	u32 parent;
 	u32 shares;

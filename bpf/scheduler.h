@@ -20,7 +20,8 @@ INLINE void remember_holder(struct cpu_state *cpu, struct task_struct *task, u32
 	LOAD_COMM(holder->comm, task);
 }
 
-RARE void report_holder(void *ctx, struct task_struct *target, struct holder *holder, u64 ts)
+RARE void report_holder(void *ctx, struct task_struct *target, struct cpu_state *cpu, struct holder *holder,
+			u64 ts)
 {
 	struct cgroup_subsys_state *css = cpu_css(target, (void *)holder->group);
 	struct holder_record record = {
@@ -37,7 +38,7 @@ RARE void report_holder(void *ctx, struct task_struct *target, struct holder *ho
 	emit(ctx, &name);
 	emit(ctx, &record);
 	if (!LOOKUP(groups, &record.group))
-		describe_ancestry(ctx, css, false, ts);
+		cpu->unnamed_group = (u64)css;
 }
 
 INLINE void report_holders(void *ctx, struct task_struct *target, struct cpu_state *cpu, u64 now,
@@ -48,10 +49,13 @@ INLINE void report_holders(void *ctx, struct task_struct *target, struct cpu_sta
 		u64 ago = clock - holder->until;
 
 		if (!holder->since || ago >= waited)
-			return;
-		report_holder(ctx, target, holder, now - ago);
+			break;
+		report_holder(ctx, target, cpu, holder, now - ago);
 		holder->since = 0; /* once is enough, however many threads it delayed */
 	}
+	/* Outside the loop, or the verifier would walk one loop inside the other. */
+	describe_ancestry(ctx, (void *)cpu->unnamed_group, false, now);
+	cpu->unnamed_group = 0;
 }
 
 /* The wait that ends now, as schedstat counts it. */

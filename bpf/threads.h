@@ -19,10 +19,10 @@ INLINE struct cgroup_subsys_state *cpu_css(struct task_struct *task, void *group
 	return ROOT_CSS(task, group);
 }
 
-/* The thread's number as the tracer sees it. */
-RARE u32 local_id(struct task_struct *task, u32 namespace)
+/* The number that a struct pid has in the tracer's namespace. */
+SHARED u32 local_number(u64 address, u32 namespace)
 {
-	struct pid *pid = PEEK(task, thread_pid);
+	struct pid *pid = (void *)address;
 	u32 depth = PEEK(pid, level);
 	char *numbers = (char *)&pid->numbers[0];
 
@@ -35,50 +35,75 @@ RARE u32 local_id(struct task_struct *task, u32 namespace)
 	return 0;
 }
 
-/* Reports a group if it is new or changed. Returns whether it limits the target. */
-RARE bool describe_group(void *ctx, struct cgroup_subsys_state *css, bool above_target, u64 now)
+INLINE u32 local_id(struct task_struct *task, u32 namespace)
 {
-	struct cgroup_subsys_state *parent = PEEK(css, parent);
-	struct group_record record = { .ts = now, .kind = KIND_GROUP, .group = group_id(css) };
-	struct known_group *before = LOOKUP(groups, &record.group);
-	struct known_group known = {};
+	return local_number((u64)PEEK(task, thread_pid), namespace);
+}
 
+/* If the group is new or changed, takes the CPU's one record (too large for the stack) and fills it. */
+SHARED int prepare_group_record(u64 address, u32 above_target, u64 now)
+{
+	struct cgroup_subsys_state *css = (void *)address;
+	u32 id = group_id(css);
+	struct known_group *before = LOOKUP(groups, &id), known = {};
+	struct settings *config = ONLY_ENTRY(settings);
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+	struct limits limits = {};
+
+	if (!config || !cpu || cpu->group_record_busy)
+		return false;
 	if (before)
 		known = *before;
-	bool limited = read_limits(css, &record);
-	u64 signature = (u64)css + ((record.quota * 31 + record.period) * 31 + record.burst) * 65599 +
-			record.shares;
+	read_limits(css, &limits);
+	u64 signature = address + ((limits.quota * 31 + limits.period) * 31 + limits.burst) * 65599 +
+			limits.shares;
 
 	if (signature == known.signature && above_target <= known.above_target)
-		return known.limits_target;
-
-	record.parent = parent ? group_id(parent) : 0;
-	bpf_probe_read_kernel_str(record.name, sizeof(record.name), PEEK(PEEK(PEEK(css, cgroup), kn), name));
-	known.signature = OUTPUT(ctx, &record, sizeof(record)) ? 0 : signature;
+		return false;
+	known.signature = signature;
 	known.above_target |= above_target;
 	if (known.above_target)
-		watch_timers(css, record.group);
-	if (known.above_target && limited && !known.limits_target) {
-		struct settings *config = ONLY_ENTRY(settings);
-
+		watch_timers(css, id);
+	if (known.above_target && limits.quota && !known.limits_target) {
 		known.limits_target = true;
-		if (config) /* threads passed over so far may share this limit */
-			config->epoch++;
+		config->epoch++; /* threads passed over so far may share this limit */
 	}
-	UPDATE(groups, &record.group, &known);
-	return known.limits_target;
+	UPDATE(groups, &id, &known);
+
+	struct group_record *record = &cpu->group_record;
+
+	cpu->group_record_busy = true;
+	BARRIER();
+	record->ts = now;
+	record->kind = KIND_GROUP;
+	record->group = id;
+	record->parent = group_id(PEEK(css, parent));
+	record->shares = limits.shares;
+	record->quota = limits.quota;
+	record->period = limits.period;
+	record->burst = limits.burst;
+	bpf_probe_read_kernel_str(record->name, sizeof(record->name), PEEK(PEEK(PEEK(css, cgroup), kn), name));
+	return true;
 }
 
 RARE void describe_ancestry(void *ctx, struct cgroup_subsys_state *css, bool above_target, u64 now)
 {
-	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css; depth++) {
-		describe_group(ctx, css, above_target, now);
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css && cpu; depth++) {
+		if (prepare_group_record((u64)css, above_target, now)) {
+			if (OUTPUT(ctx, &cpu->group_record, sizeof(cpu->group_record)))
+				DELETE(groups, &cpu->group_record.group); /* say it again next time */
+			cpu->group_record_busy = false;
+		}
 		css = PEEK(css, parent);
 	}
 }
 
-RARE bool is_under(struct cgroup_subsys_state *css, u32 ancestor)
+SHARED int is_under(u64 address, u32 ancestor)
 {
+	struct cgroup_subsys_state *css = (void *)address;
+
 	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css; depth++) {
 		if (group_id(css) == ancestor)
 			return true;
@@ -87,8 +112,10 @@ RARE bool is_under(struct cgroup_subsys_state *css, u32 ancestor)
 	return false;
 }
 
-RARE bool shares_a_limit(struct cgroup_subsys_state *css)
+SHARED int shares_a_limit(u64 address)
 {
+	struct cgroup_subsys_state *css = (void *)address;
+
 	for (int depth = 0; depth < MAX_CGROUP_DEPTH && css; depth++) {
 		u32 id = group_id(css);
 		struct known_group *known = LOOKUP(groups, &id);
@@ -100,7 +127,7 @@ RARE bool shares_a_limit(struct cgroup_subsys_state *css)
 	return false;
 }
 
-RARE u32 find_role(struct task_struct *task, struct cgroup_subsys_state *css, struct settings *config)
+INLINE u32 find_role(struct task_struct *task, struct cgroup_subsys_state *css, struct settings *config)
 {
 	u32 pid = local_id(PEEK(task, group_leader), config->pid_namespace);
 
@@ -112,10 +139,10 @@ RARE u32 find_role(struct task_struct *task, struct cgroup_subsys_state *css, st
 		/* On v2 the cpu controller may stop above the cgroup that was named. */
 		if (config->target_is_unified)
 			place = &PEEK(PEEK(task, cgroups), dfl_cgrp)->self;
-		if (config->target_group && is_under(place, config->target_group))
+		if (config->target_group && is_under((u64)place, config->target_group))
 			return ROLE_TARGET;
 	}
-	return shares_a_limit(css) ? ROLE_SHARER : ROLE_NONE;
+	return shares_a_limit((u64)css) ? ROLE_SHARER : ROLE_NONE;
 }
 
 struct sighting {

@@ -32,48 +32,65 @@ INLINE void note_clock_offset(struct settings *config, u64 now, u64 clock)
 	}
 }
 
-RARE u64 report_queue(void *ctx, struct cfs_rq *queue, u32 group, u64 now, u64 clock)
+INLINE u64 sight_queue(struct queue_record *record, struct cfs_rq *queue, u64 now, u64 clock)
 {
 	u64 stamp = throttle_stamp(queue);
-	struct queue_record record = {
+
+	*record = (struct queue_record){
 		.ts = now,
 		.kind = KIND_QUEUE,
 		.flags = HAS_TOTAL ? 0 : QUEUE_MAY_BE_EMPTY,
 		.cpu = PEEK(PEEK(queue, rq), cpu),
-		.group = group,
+		.group = group_id((void *)PEEK(queue, tg)),
 		.stamp = stamp,
 	};
-
 	if (stamp) {
-		record.flags |= QUEUE_THROTTLED;
-		record.age = saturate(clock - stamp);
+		record->flags |= QUEUE_THROTTLED;
+		record->age = saturate(clock - stamp);
 	}
 	if (HAS_TOTAL) {
 		/* This total also runs under an ancestor's throttle. */
 		u64 counting_since = PEEK(queue, throttled_clock_self);
 
 		if (!stamp == !counting_since) {
-			record.flags |= QUEUE_HAS_TOTAL;
-			record.total = PEEK(queue, throttled_clock_self_time) + stamp - counting_since;
+			record->flags |= QUEUE_HAS_TOTAL;
+			record->total = PEEK(queue, throttled_clock_self_time) + stamp - counting_since;
 		}
 	}
-	emit(ctx, &record);
 	return stamp;
 }
 
-RARE void report_queues_above(void *ctx, struct task_struct *task, u64 now, u64 clock)
+/* Switches and timers both run with interrupts off, so they can share the CPU's list of sightings. */
+INLINE struct queue_record *next_sighting(struct cpu_state *cpu)
 {
-	struct sched_entity *entity = &task->se;
+	return &cpu->sightings[cpu->sighting_count++ % MAX_THROTTLED_CPUS];
+}
 
-	for (int depth = 0; depth < MAX_CGROUP_DEPTH && entity; depth++) {
-		struct cfs_rq *queue = PEEK(entity, cfs_rq);
+INLINE void report_sightings(void *ctx, struct cpu_state *cpu)
+{
+	u64 count = cpu->sighting_count;
 
+	BARRIER_ON(count);
+	if (count && count <= MAX_THROTTLED_CPUS && OUTPUT(ctx, cpu->sightings, count * RECORD_SIZE))
+		count_dropped(count);
+	cpu->sighting_count = 0;
+}
+
+SHARED int sight_queues_above(u64 first_queue, u64 parent, u64 now, u64 clock)
+{
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+	struct cfs_rq *queue = (void *)first_queue;
+	struct sched_entity *entity = (void *)parent;
+
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && cpu && queue; depth++) {
 		/* A stamp without a limit: it was throttled until the limit was lifted. */
-		if (PEEK(queue, runtime_enabled) || PEEK(queue, throttled_clock) ||
-		    (HAS_TOTAL && PEEK(queue, throttled_clock_self_time)))
-			report_queue(ctx, queue, group_id((void *)PEEK(queue, tg)), now, clock);
+		if (PEEK(queue, runtime_enabled) | PEEK(queue, throttled_clock) |
+		    (HAS_TOTAL ? PEEK(queue, throttled_clock_self_time) : 0))
+			sight_queue(next_sighting(cpu), queue, now, clock);
+		queue = PEEK(entity, cfs_rq);
 		entity = PEEK(entity, parent);
 	}
+	return 0;
 }
 
 INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *cpu, u64 now, u64 clock)
@@ -82,7 +99,7 @@ INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *c
 		return;
 	struct cfs_rq *queue = task->se.cfs_rq;
 	u64 address = ADDRESS(queue), signature = address + queue->throttle_count + queue->throttled_clock;
-	u64 index = address * 0x9e3779b97f4a7c15ULL >> 54;
+	u64 index = address * 0x9e3779b97f4a7c15ULL >> 56;
 
 	if (HAS_TOTAL)
 		signature += queue->throttled_clock_self + queue->throttled_clock_self_time;
@@ -90,8 +107,25 @@ INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *c
 	index %= QUEUE_SLOTS;
 	if (cpu->queue_signatures[index] != signature) {
 		cpu->queue_signatures[index] = signature;
-		report_queues_above(ctx, task, now, clock);
+		sight_queues_above((u64)PEEK(task, se.cfs_rq), (u64)PEEK(task, se.parent), now, clock);
+		report_sightings(ctx, cpu);
 	}
+}
+
+/* Returns whether the list goes on. */
+SHARED int sight_listed_queue(u64 head, u64 now, u64 clock)
+{
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+
+	if (!cpu || !cpu->timer_link || cpu->timer_link == head)
+		return false;
+	struct cfs_rq *queue = (void *)cpu->timer_link - OFFSET(struct cfs_rq, throttled_list);
+	struct throttled_queue *noted = &cpu->timer_queues[cpu->timer_queue_count++ % MAX_THROTTLED_CPUS];
+
+	noted->queue = (u64)queue;
+	noted->stamp = sight_queue(next_sighting(cpu), queue, now, clock);
+	cpu->timer_link = (u64)PEEK((struct list_head *)cpu->timer_link, next);
+	return true;
 }
 
 /* Before a period or slack timer runs, its list holds every throttle that it could end. */
@@ -115,7 +149,7 @@ INLINE int on_timer_entry(void *ctx, u64 address)
 	u64 now = bpf_ktime_get_ns(), clock = now - config->clock_offset;
 	struct list_head *head = &group->cfs_bandwidth.throttled_cfs_rq, *link = PEEK(head, next);
 
-	describe_group(ctx, (void *)group, true, now);
+	describe_ancestry(ctx, (void *)group, true, now);
 	if (timer->is_period) {
 		struct period_record record = {
 			.ts = now,
@@ -127,39 +161,38 @@ INLINE int on_timer_entry(void *ctx, u64 address)
 
 		emit(ctx, &record);
 	}
-	cpu->timer_group = id;
+	cpu->timer_link = (u64)link;
 	cpu->timer_queue_count = 0;
-	for (u32 i = 0; i < MAX_THROTTLED_CPUS && link && link != head; i++) {
-		struct cfs_rq *queue = (void *)link - OFFSET(struct cfs_rq, throttled_list);
-
-		cpu->timer_queues[i].queue = (u64)queue;
-		cpu->timer_queues[i].stamp = report_queue(ctx, queue, id, now, clock);
-		cpu->timer_queue_count = i + 1;
-		link = PEEK(link, next);
-	}
+	for (u32 i = 0; i < MAX_THROTTLED_CPUS && sight_listed_queue((u64)head, now, clock); i++)
+		;
+	report_sightings(ctx, cpu);
 	return 0;
 }
 
-RARE void report_if_released(void *ctx, struct cfs_rq *queue, u64 stamp, u32 group, u64 now)
+/* Returns whether any of the queues that the timer found are left. */
+SHARED int sight_release(u64 now)
 {
-	struct rq *rq = PEEK(queue, rq);
-	struct queue_record record = {
-		.ts = now,
-		.kind = KIND_QUEUE,
-		.flags = QUEUE_RELEASED,
-		.cpu = PEEK(rq, cpu),
-		.group = group,
-		.stamp = stamp,
-	};
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
 
-	if (throttle_stamp(queue) != stamp) {
-		/* Unthrottling has just set this clock. */
-		record.flags |= QUEUE_AGE_IS_LENGTH;
-		record.age = saturate(PEEK(rq, clock) - stamp);
-	} else if (PEEK(queue, runtime_remaining) <= 0) {
-		return; /* still in debt; with runtime, an interrupt is on its way to free it */
-	}
-	emit(ctx, &record);
+	if (!cpu || !cpu->timer_queue_count)
+		return false;
+	struct throttled_queue *noted = &cpu->timer_queues[--cpu->timer_queue_count % MAX_THROTTLED_CPUS];
+	struct cfs_rq *queue = (void *)noted->queue;
+	struct rq *rq = PEEK(queue, rq);
+	bool is_free = throttle_stamp(queue) != noted->stamp;
+
+	/* A throttled queue that has runtime is about to be freed by an interrupt. */
+	if (noted->stamp && (is_free || PEEK(queue, runtime_remaining) > 0))
+		*next_sighting(cpu) = (struct queue_record){
+			.ts = now,
+			.kind = KIND_QUEUE,
+			.flags = QUEUE_RELEASED | (is_free ? QUEUE_AGE_IS_LENGTH : 0),
+			.cpu = PEEK(rq, cpu),
+			.group = group_id((void *)PEEK(queue, tg)),
+			.stamp = noted->stamp,
+			.age = saturate(PEEK(rq, clock) - noted->stamp), /* unthrottling sets this clock */
+		};
+	return true;
 }
 
 INLINE int on_timer_exit(void *ctx)
@@ -170,10 +203,8 @@ INLINE int on_timer_exit(void *ctx)
 		return 0;
 	u64 now = bpf_ktime_get_ns();
 
-	for (u32 i = 0; i < MAX_THROTTLED_CPUS && i < cpu->timer_queue_count; i++)
-		if (cpu->timer_queues[i].stamp)
-			report_if_released(ctx, (void *)cpu->timer_queues[i].queue,
-					   cpu->timer_queues[i].stamp, cpu->timer_group, now);
-	cpu->timer_queue_count = 0;
+	for (u32 i = 0; i < MAX_THROTTLED_CPUS && sight_release(now); i++)
+		;
+	report_sightings(ctx, cpu);
 	return 0;
 }

@@ -1,0 +1,114 @@
+"""Gathers every CPU's records into tables, and counts those that went missing."""
+
+import select
+import struct
+from collections import defaultdict
+
+import numpy as np
+
+from tracer.capture.perf import PerfBuffer
+from tracer.capture.probes import Probes
+from tracer.host.processes import cpu_list
+from tracer.records import COLUMNS, KINDS, RECORDS, C
+from tracer.tables import Table
+
+BATCH_SIZE = (C.BATCH_RECORDS + 1) * C.RECORD_SIZE
+BATCH_HEADER = struct.Struct("<Q4xIQ")  # first, count, dropped
+KIND_OFFSET = 8
+ALL_BUFFERS, SMALLEST_BUFFER, LARGEST_BUFFER = 64 << 20, 1 << 20, 8 << 20
+LONG_KINDS = (C.KIND_THREAD, C.KIND_GROUP)
+
+
+class Collector:
+    def __init__(self, probes: Probes) -> None:
+        self._probes = probes
+        self._possible = cpu_list("possible")
+        self._buffers: dict[int, PerfBuffer] = {}
+        self._poll = select.poll()
+        self._short: list[memoryview] = []
+        self._long: dict[int, list[memoryview]] = defaultdict(list)
+        self._next: dict[int, int] = defaultdict(int)
+        self._last_time: dict[int, int] = defaultdict(int)
+        self._dropped: dict[int, int] = {}
+        self._skipped = 0
+        self.pending = 0
+        self.gaps: list[tuple[int, int]] = []
+        probes.cleanup.callback(lambda: [buffer.close() for buffer in self._buffers.values()])
+        self.follow_cpus()
+
+    def follow_cpus(self) -> None:
+        online = cpu_list("online")
+        size = 1 << min(max(ALL_BUFFERS // len(online), SMALLEST_BUFFER), LARGEST_BUFFER).bit_length() - 1
+        for cpu in set(online) ^ self._buffers.keys():
+            if cpu in self._buffers:  # a buffer stays dead after its CPU has been offline
+                self._drain(cpu)
+                self._poll.unregister(self._buffers[cpu].fd)
+                self._buffers.pop(cpu).close()
+            else:
+                buffer = self._buffers[cpu] = PerfBuffer(cpu, size)
+                self._probes.update("events", cpu, struct.pack("<I", buffer.fd))
+                self._poll.register(buffer.fd, select.POLLIN)
+
+    @property
+    def lost(self) -> int:
+        return self._skipped + sum(self._dropped.values())
+
+    def wait(self, milliseconds: float) -> None:
+        self._poll.poll(max(milliseconds, 0))
+
+    def _drain(self, cpu: int) -> None:
+        for sample in self._buffers[cpu].samples():
+            kind = sample[KIND_OFFSET]
+            if kind == C.KIND_BATCH:
+                self._add_batch(cpu, sample, C.BATCH_RECORDS)
+            elif kind in LONG_KINDS:
+                self._long[kind].append(sample[: RECORDS[KINDS[kind]].itemsize])
+            else:
+                self._short.append(sample[: len(sample) - len(sample) % C.RECORD_SIZE])
+
+    def _add_batch(self, cpu: int, batch: memoryview, count: int) -> None:
+        first, _, self._dropped[cpu] = BATCH_HEADER.unpack_from(batch)
+        seen = self._next[cpu] - first
+        if count <= max(seen, 0):
+            return
+        fresh = batch[(1 + max(seen, 0)) * C.RECORD_SIZE : (1 + count) * C.RECORD_SIZE]
+        if seen < 0:
+            self._skipped -= seen
+            self.gaps.append((self._last_time[cpu], int.from_bytes(fresh[:8], "little")))
+        self._short.append(fresh)
+        self.pending += len(fresh) // C.RECORD_SIZE
+        self._next[cpu] = first + count
+        self._last_time[cpu] = int.from_bytes(fresh[-C.RECORD_SIZE :][:8], "little")
+
+    def _open_batches(self) -> list[memoryview]:
+        copy = memoryview(self._probes.lookup("batches", 0, BATCH_SIZE * len(self._possible)) or b"")
+        return [copy[start : start + BATCH_SIZE] for start in range(0, len(copy), BATCH_SIZE)]
+
+    def collect(self) -> dict[str, Table]:
+        """Everything since the last call, part-filled batches included."""
+        # A copy is sound if the batch was not sent while it was made. If it was, the buffer has it.
+        copies = [self._open_batches() for _ in range(3)]
+        for cpu, before, batch, after in zip(self._possible, *copies, strict=True):
+            if cpu in self._buffers:
+                self._drain(cpu)
+            (first, count, _), (first_after, count_after, _) = map(BATCH_HEADER.unpack_from, (before, after))
+            if first == first_after and count <= count_after:
+                self._add_batch(cpu, batch, min(count, C.BATCH_RECORDS))
+        return self._tables()
+
+    def drain(self) -> None:
+        for cpu in self._buffers:
+            self._drain(cpu)
+
+    def _tables(self) -> dict[str, Table]:
+        short = np.frombuffer(b"".join(self._short), f"V{C.RECORD_SIZE}")
+        kinds = short.view(np.uint8)[KIND_OFFSET :: C.RECORD_SIZE].copy()
+        tables = {}
+        for kind, name in KINDS.items():
+            if kind in LONG_KINDS:
+                records = np.frombuffer(b"".join(self._long[kind]), RECORDS[name])
+            else:
+                records = short[np.flatnonzero(kinds == kind)].view(RECORDS[name])
+            tables[name] = {column: records[column] for column in COLUMNS[name]}
+        self._short, self._long, self.pending = [], defaultdict(list), 0
+        return tables

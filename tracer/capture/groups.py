@@ -1,0 +1,65 @@
+"""Names the cgroups that the probes report, and reads their own counters."""
+
+import posixpath
+from pathlib import Path
+
+from tracer.host import cgroups
+from tracer.records import text
+from tracer.tables import Table, rows
+
+DEEPEST = 64
+
+
+class GroupNames:
+    def __init__(self) -> None:
+        self.hierarchy = cgroups.cpu_hierarchy()
+        self._mounted = cgroups.group_id(self.hierarchy.mount) or 0
+        self._nodes: dict[int, tuple[int, str]] = {}
+        self._paths: dict[int, str] = {}
+        self._limited: set[int] = set()
+
+    def learn(self, groups: Table) -> dict[str, str]:
+        """Returns the paths of these groups, as /proc/PID/cgroup prints them."""
+        for group, parent, name, quota in rows(groups, "group", "parent", "name", "quota"):
+            self._nodes[group] = parent, text(name)
+            if quota:
+                self._limited.add(group)
+        found = {group: self._path(group) for group in groups["group"].tolist()}
+        self._paths |= found
+        return {str(group): path for group, path in found.items()}
+
+    def _lineage(self, group: int) -> list[int]:
+        lineage: list[int] = []
+        while group in self._nodes and len(lineage) < DEEPEST:
+            lineage.append(group)
+            group = self._nodes[group][0]
+        return lineage
+
+    def _path(self, group: int) -> str:
+        lineage, mounted = self._lineage(group), self._lineage(self._mounted)
+        shared = next((each for each in lineage if each in mounted), None)
+        below = lineage[: -1 if shared is None else lineage.index(shared)]
+        names = [self._nodes[each][1] for each in reversed(below)]
+        if shared is None:
+            return posixpath.join("/", *names)
+        base = self.hierarchy.root
+        for _ in range(mounted.index(shared)):
+            # Above a cgroup namespace's root there are no names, only "..".
+            nameless = posixpath.basename(base) in ("", "..")
+            base = posixpath.join(base, "..") if nameless else posixpath.dirname(base)
+        return posixpath.join(base, *names)
+
+    def directory(self, group: int) -> Path | None:
+        directory = self.hierarchy.directory(self._paths[group])
+        return directory if directory and cgroups.group_id(directory) == group else None
+
+    def throttled_times(self) -> dict[str, int]:
+        """cpu.stat's figure for each limited group, to check the trace against."""
+        found = {}
+        for group in list(self._limited):
+            directory = self.directory(group)
+            if directory and (time := cgroups.throttled_time(directory)) is not None:
+                found[str(group)] = time
+            else:
+                self._limited.remove(group)
+        return found

@@ -1,0 +1,72 @@
+"""What both loaders provide."""
+
+import os
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import Any
+
+from cffi import FFI
+
+from tracer.errors import CgtraceError
+from tracer.host import processes
+
+CAPABILITIES = {"CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
+
+
+def is_privileged() -> bool:
+    effective = int(processes.status(os.getpid())["CapEff"], 16)
+    held = {name for name, bit in CAPABILITIES.items() if effective >> bit & 1}
+    return "CAP_SYS_ADMIN" in held or held == {"CAP_BPF", "CAP_PERFMON"}
+
+
+def require_privilege() -> None:
+    if not is_privileged():
+        fix = "run it with sudo" if os.geteuid() else "start this container with --privileged"
+        raise CgtraceError(f"tracing needs root, or CAP_BPF and CAP_PERFMON; {fix}")
+
+
+def open_library(ffi: FFI, names: tuple[str, ...], fix: str) -> Any:
+    for name in names:
+        try:
+            return ffi.dlopen(name)
+        except OSError:
+            continue
+    raise CgtraceError(f"cannot load {names[0]}; {fix}")
+
+
+class Probes(ABC):
+    """Programs in the kernel. They live only as long as this process holds them."""
+
+    loader: str
+
+    def __init__(self, ffi: FFI, lookup: Any, update: Any, next_key: Any) -> None:
+        self._ffi, self._lookup, self._update, self._next_key = ffi, lookup, update, next_key
+        self.cleanup = ExitStack()
+        self.hooks: list[str] = []
+        self.missing: dict[str, str] = {}  # feature: why it is not available
+
+    @abstractmethod
+    def descriptor(self, table: str) -> int: ...
+
+    @abstractmethod
+    def attach(self) -> None: ...
+
+    @abstractmethod
+    def take_census(self) -> None:
+        """Has every thread looked at, even those that never switch."""
+
+    def skipped_runs(self) -> int:
+        return 0
+
+    def lookup(self, table: str, key: int, size: int) -> bytearray | None:
+        value = bytearray(size)
+        failed = self._lookup(self.descriptor(table), key.to_bytes(8, "little"), self._ffi.from_buffer(value))
+        return None if failed else value
+
+    def update(self, table: str, key: int, value: bytes) -> bool:
+        return not self._update(self.descriptor(table), key.to_bytes(8, "little"), value, 0)
+
+    def key_after(self, table: str, key: int | None) -> int | None:
+        found = self._ffi.new("uint64_t *")
+        after = self._ffi.NULL if key is None else key.to_bytes(8, "little")
+        return None if self._next_key(self.descriptor(table), after, found) else int(found[0])

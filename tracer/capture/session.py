@@ -1,0 +1,124 @@
+"""A trace in progress, as a stream of chunks."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+import numpy as np
+
+from tracer import tables
+from tracer.capture.collector import Collector
+from tracer.capture.groups import GroupNames
+from tracer.capture.loaders import load_probes
+from tracer.capture.probes import Probes
+from tracer.capture.watchlist import Watchlist
+from tracer.host import processes
+from tracer.host.target import Target
+from tracer.recording.chunk import CHUNK_RECORDS, CHUNK_TIME, Chunk, Header, blank_tables
+from tracer.units import MS, SECOND
+
+SETTLE = 20 * MS  # a record is stamped a moment before it can be read
+LONGEST_POLL = 100 * MS
+
+
+class Session:
+    def __init__(self, probes: Probes, target: Target) -> None:
+        self._probes = probes
+        self._names = GroupNames()
+        self._collector = Collector(probes)
+        self._watchlist = Watchlist(probes, target)
+        probes.attach()
+        self._watchlist.start()
+        for _ in range(2):  # the first finds the limits, the second those who share them
+            probes.take_census()
+        self._held = blank_tables()
+        self._paths: dict[str, str] = {}
+        self._reported_losses = self._time = self._origin = 0
+        self._collect()
+        self._origin, wall = time.monotonic_ns(), time.time_ns()
+        for table in self._held.values():
+            table["ts"] = table["ts"] - self._origin
+        self.ending = "stopped"
+        self.header = Header(
+            cgtrace=version("cgtrace"),
+            host=os.uname().nodename,
+            kernel=os.uname().release,
+            cpus=len(processes.cpu_list("online")),
+            cgroup_version=self._names.hierarchy.version,
+            cgroup_mount=str(self._names.hierarchy.mount),
+            target=target.description,
+            loader=probes.loader,
+            hooks=probes.hooks,
+            missing=probes.missing,
+            monotonic_ns=self._origin,
+            wall_ns=wall,
+        )
+        self._first = self._cut(0)
+
+    def now(self) -> int:
+        return time.monotonic_ns() - self._origin
+
+    def _collect(self) -> None:
+        fresh = self._collector.collect()
+        self._paths |= self._names.learn(fresh["group"])
+        for name, table in fresh.items():
+            if tables.size(table):
+                both = tables.concat([self._held[name], table | {"ts": table["ts"] - self._origin}])
+                self._held[name] = tables.take(both, np.argsort(both["ts"], kind="stable"))
+
+    def _cut(self, end: int) -> Chunk:
+        chunk = Chunk(self._time, end, {}, paths=self._paths)
+        for name, table in self._held.items():
+            split = int(np.searchsorted(table["ts"], end))
+            chunk.tables[name] = tables.take(table, slice(split))
+            self._held[name] = tables.take(table, slice(split, None))
+            if end:  # one that came too late for its own chunk joins the next
+                chunk.tables[name]["ts"] = np.maximum(chunk.tables[name]["ts"], self._time)
+        lost = self._collector.lost + self._probes.skipped_runs() + self._watchlist.setting("untracked")
+        chunk.lost, self._reported_losses = lost - self._reported_losses, lost
+        chunk.gaps = [(max(start - self._origin, 0), stop - self._origin) for start, stop in self._collector.gaps]
+        if chunk.gaps:
+            self._collector.gaps.clear()
+            self._watchlist.refresh()  # the lost records may have described threads
+        chunk.throttled_times, chunk.idle_times = self._names.throttled_times(), processes.idle_times()
+        chunk.clock = self.now(), time.time_ns()
+        self._time, self._paths = end, {}
+        return chunk
+
+    def _cut_until(self, end: int) -> Iterator[Chunk]:
+        while self._time < end:
+            stop = min(end, (self._time // CHUNK_TIME + 1) * CHUNK_TIME)
+            for table in self._held.values():
+                if tables.size(table) > CHUNK_RECORDS:
+                    stop = min(stop, max(int(table["ts"][CHUNK_RECORDS]), self._time + 1))
+            yield self._cut(stop)
+
+    def chunks(self, duration: int | None, should_stop: Callable[[], bool]) -> Iterator[Chunk]:
+        yield self._first
+        end = duration
+        while end is None or self._time < end:
+            due = (self._time // CHUNK_TIME + 1) * CHUNK_TIME
+            due = due if end is None else min(due, end)
+            self._collector.wait(min(due + SETTLE - self.now(), LONGEST_POLL) / MS)
+            self._collector.drain()
+            now = self.now()
+            if end in (None, duration) and should_stop():
+                end = min(now, end or now)
+            if now >= due + SETTLE or self._collector.pending > CHUNK_RECORDS:
+                if not self._watchlist.is_alive() and (end is None or now < end):
+                    end, self.ending = now, "the target exited"
+                self._collector.follow_cpus()
+                self._collect()
+                settled = now - SETTLE if now < due + SETTLE else (now - SETTLE) // CHUNK_TIME * CHUNK_TIME
+                yield from self._cut_until(min(max(settled, min(due, now - SETTLE)), end or now))
+                if self._time % SECOND == 0:
+                    self._probes.take_census()
+
+
+@contextmanager
+def tracing(target: Target, loader: str = "auto") -> Iterator[Session]:
+    probes = load_probes(loader)
+    with probes.cleanup:
+        yield Session(probes, target)

@@ -1,0 +1,69 @@
+"""Tells the probes what the target is, and notices when it is gone."""
+
+import os
+import struct
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tracer.capture.probes import Probes
+from tracer.errors import CgtraceError
+from tracer.host import cgroups, processes
+from tracer.host.target import Target
+from tracer.records import STRUCTS
+from tracer.units import SECOND
+
+SETTINGS = STRUCTS["settings"]
+RESTART_GRACE = 3 * SECOND  # a restarted service gets a new cgroup at the old path
+SCANS = 5
+
+
+class Watchlist:
+    def __init__(self, probes: Probes, target: Target) -> None:
+        self._probes, self._target = probes, target
+        self._group = 0
+        self._last_seen = time.monotonic_ns()
+        self._change(pid_namespace=Path("/proc/self/ns/pid").stat().st_ino, own_pid=os.getpid())
+
+    def setting(self, name: str) -> int:
+        return int(np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)[name][0])
+
+    def _change(self, **values: int) -> None:
+        settings = np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)
+        for name, value in values.items():
+            settings[name] = value
+        settings["epoch"] += 2  # past one that the probes may have moved to meanwhile
+        self._probes.update("settings", 0, settings.tobytes())
+
+    def start(self) -> None:
+        """Once the probes are attached, so that no fork falls between the scan and them."""
+        listed: set[int] = set()
+        for _ in range(SCANS if self._target.pids else 0):
+            unlisted = processes.with_descendants(self._target.pids) - listed
+            if not unlisted:
+                break
+            for pid in unlisted:
+                if not self._probes.update("members", pid, struct.pack("<I", pid)):
+                    raise CgtraceError(f"{self._target.description} has too many processes; use --cgroup")
+            listed |= unlisted
+        self.refresh()
+        self.is_alive()
+
+    def refresh(self) -> None:
+        """Has every thread described again when it is next seen."""
+        self._change()
+
+    def is_alive(self) -> bool:
+        if self._target.directory:
+            if group := cgroups.group_id(self._target.directory):
+                self._last_seen = time.monotonic_ns()
+                if group != self._group:
+                    self._group = group
+                    self._change(target_group=group, target_is_unified=self._target.is_unified)
+            return time.monotonic_ns() - self._last_seen < RESTART_GRACE
+        pid = None
+        while (pid := self._probes.key_after("members", pid)) is not None:
+            if processes.is_alive(pid):
+                return True
+        return False
