@@ -229,11 +229,11 @@ INLINE int on_send(void *ctx, struct sock *sk, int bytes)
 		if (!state || state->is_client)
 			return 0;
 	} else if (transport == SOCKET_TCP) {
-		/* A preemptible kernel can throttle the sender after the client has its bytes. */
+		/* By now the client may have replied, and a preemptible kernel may have throttled the sender. */
 		struct tcp_sock *tcp = (void *)sk;
 		s64 late = record.ts - PEEK(tcp, tcp_wstamp_ns);
 
-		if (late > NOTABLE_WAIT && PEEK(tcp, snd_nxt) == PEEK(tcp, write_seq))
+		if (late > 0 && PEEK(tcp, snd_nxt) == PEEK(tcp, write_seq))
 			record.late = late;
 	}
 	emit(ctx, &record);

@@ -49,6 +49,7 @@ class Session:
             cgroup_version=self._names.hierarchy.version,
             cgroup_mount=str(self._names.hierarchy.mount),
             target=target.description,
+            target_cgroups=target.cgroups,
             loader=probes.loader,
             hooks=probes.hooks,
             missing=probes.missing,
@@ -110,6 +111,8 @@ class Session:
                 if not self._watchlist.is_alive() and (end is None or now < end):
                     end, self.ending = now, "the target exited"
                 self._collector.follow_cpus()
+                if end is not None and now >= end:
+                    self._probes.take_census()
                 self._collect()
                 settled = now - SETTLE if now < due + SETTLE else (now - SETTLE) // CHUNK_TIME * CHUNK_TIME
                 yield from self._cut_until(min(max(settled, min(due, now - SETTLE)), end or now))

@@ -26,6 +26,15 @@ def is_alive(pid: int) -> bool:
     return bool(found) and (found["State"][0] not in "ZX" or int(found["Threads"]) > 1)
 
 
+def cpu_cgroup(pid: int) -> list[str]:
+    """That of the main thread. Empty if the process is gone."""
+    try:
+        listed = (PROC / str(pid) / "cgroup").read_text(errors="backslashreplace")
+    except OSError:
+        return []
+    return re.findall(r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)", listed, re.M) or re.findall(r"^0::(.*)", listed, re.M)
+
+
 def with_descendants(pids: Iterable[int]) -> set[int]:
     children = defaultdict(list)
     for entry in PROC.iterdir():

@@ -13,6 +13,7 @@ from tracer.host.containers import short_name
 @dataclass(frozen=True)
 class Target:
     description: str
+    cgroups: list[str]
     pids: tuple[int, ...] = ()
     directory: Path | None = None
     is_unified: bool = False
@@ -25,8 +26,10 @@ def process_target(pids: tuple[int, ...]) -> Target:
         if not found or not processes.is_alive(pid) or pid == os.getpid():
             raise CgtraceError(f"no process has PID {pid}; find the server's with `pgrep -o NAME`")
         names[int(found["Tgid"])] = found["Name"]  # a thread's id stands for its process
-    return Target(", ".join(f"PID {pid} ({name})" for pid, name in names.items()), tuple(names))
+    description = ", ".join(f"PID {pid} ({name})" for pid, name in names.items())
+    return Target(description, [path for pid in names for path in processes.cpu_cgroup(pid)], tuple(names))
 
 
 def cgroup_target(hierarchy: Hierarchy, directory: Path) -> Target:
-    return Target(short_name(hierarchy.path(directory)), (), directory, hierarchy.version == 2)
+    path = hierarchy.path(directory)
+    return Target(short_name(path), [path], (), directory, hierarchy.version == 2)

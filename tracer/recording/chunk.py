@@ -8,6 +8,7 @@ from tracer.records import COLUMNS
 from tracer.tables import Table
 from tracer.units import MS
 
+FORMAT_VERSION = 1
 CHUNK_TIME = 500 * MS
 CHUNK_RECORDS = 1 << 17  # of each kind
 
@@ -21,6 +22,7 @@ class Header:
     cgroup_version: int
     cgroup_mount: str
     target: str
+    target_cgroups: list[str]  # as named, or as /proc showed them at the start
     loader: str
     hooks: list[str]
     missing: dict[str, str]  # feature: why it was not traced

@@ -1,0 +1,52 @@
+"""Who, outside the target, held the CPU while it queued."""
+
+from collections import Counter
+
+import numpy as np
+
+from tracer import tables
+from tracer.analysis.catalog import Catalog
+from tracer.analysis.intervals import Intervals, disjoint, lengths
+from tracer.analysis.pipeline import Step
+from tracer.analysis.spenders import trimmed
+from tracer.records import C
+from tracer.tables import Array, Table
+from tracer.units import SECOND
+
+MEMORY = 2 * SECOND
+HOLDER = ("cpu", "start", "end", "tid", "group")
+
+
+class Neighbours:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.delays: Counter[tuple[str, int]] = Counter()  # by thread name and its group
+        self._recent: list[tuple[Intervals, Table]] = []
+
+    def _note_holders(self, step: Step) -> None:
+        reported = step.chunk.tables["holder"]
+        sharers = tables.take(step.running, (step.spells["role"] == C.ROLE_SHARER)[step.running["spell"]])
+        holders = [
+            tables.empty(*HOLDER),
+            reported | {"start": reported["ts"] - np.minimum(reported["length"], 60 * SECOND), "end": reported["ts"]},
+            sharers | {"group": step.spells["group"][sharers["spell"]]},
+        ]
+        self._recent = [each for each in self._recent if each[0].last > step.chunk.start - MEMORY]
+        if tables.size(fresh := disjoint(tables.concat(holders), "cpu")):
+            self._recent.append((Intervals.of(fresh, "cpu"), tables.pick(fresh, "tid", "group")))
+
+    def add(self, step: Step) -> None:
+        self._note_holders(step)
+        is_target = step.spells["role"] == C.ROLE_TARGET
+        for holders, who in self._recent:
+
+            def overlap(waits: Table, holders: Intervals = holders) -> Array:
+                waits = tables.take(tables.pick(waits, "cpu", "start", "end"), is_target[waits["spell"]] & (waits["start"] < holders.last))
+                found = holders.overlaps(waits["cpu"], waits["start"], waits["end"])
+                return tables.sum_by(found["row"], lengths(found), len(holders))
+
+            # While it was throttled, the CPU was not the target's to have.
+            delays = overlap(step.legs) - overlap(step.stalls)
+            for key, delay in tables.totals((who["group"] << 22 | who["tid"])[delays > 0], delays[delays > 0]).items():
+                self.delays[self._catalog.name_of(key & (1 << 22) - 1), key >> 22] += delay
+        trimmed(self.delays)

@@ -1,0 +1,88 @@
+"""Turns sightings of run queues into throttles."""
+
+from dataclasses import dataclass
+
+from tracer import tables
+from tracer.analysis.catalog import Catalog
+from tracer.records import C
+from tracer.tables import Table
+from tracer.units import MS, SECOND
+
+COLUMNS = ("group", "cpu", "start", "end", "may_be_empty")
+SETTLE = SECOND  # how long to wait for the kernel's own total
+STALE = 3 * SECOND  # the period timer sights a throttle at least once a second
+AGREEMENT = MS
+
+
+@dataclass(slots=True)
+class Throttle:
+    group: int
+    cpu: int
+    stamp: int
+    start: int
+    seen: int
+    may_be_empty: bool
+    total_before: int | None = None
+    end: int | None = None
+
+    def row(self, now: int) -> tuple[int, ...]:
+        return self.group, self.cpu, self.start, max(now if self.end is None else self.end, self.start), self.may_be_empty
+
+
+class ThrottleTracker:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._latest: dict[tuple[int, int], Throttle] = {}  # for each group and CPU, until it is settled
+        self._last_end: dict[tuple[int, int], int] = {}
+        self._settled: list[Throttle] = []
+
+    def feed(self, sightings: Table, now: int) -> Table:
+        """Returns the throttles whose length is now final."""
+        for row in tables.rows(sightings, "ts", "flags", "group", "cpu", "stamp", "age", "total"):
+            self._sight(*row)
+        for throttle in list(self._latest.values()):
+            if throttle.end is None and now - throttle.seen > STALE:
+                throttle.end = throttle.seen
+            if throttle.end is not None and now - throttle.end > SETTLE:
+                self._settle(throttle, throttle.end)
+        settled, self._settled = self._settled, []
+        return tables.from_rows((each.row(now) for each in settled), *COLUMNS)
+
+    def unsettled(self, now: int) -> Table:
+        return tables.from_rows((each.row(now) for each in self._latest.values()), *COLUMNS)
+
+    def _sight(self, time: int, flags: int, group: int, cpu: int, stamp: int, age: int, total: int) -> None:
+        known = self._latest.get((group, cpu))
+        if flags & C.QUEUE_RELEASED:
+            if known and known.stamp == stamp:
+                known.end = known.start + age if flags & C.QUEUE_AGE_IS_LENGTH else time
+            return
+        is_throttled, has_total = flags & C.QUEUE_THROTTLED, flags & C.QUEUE_HAS_TOTAL
+        if known and not (is_throttled and known.stamp == stamp):
+            self._settle(known, self._end_of(known, time - age, total if has_total else None))
+            known = None
+        if is_throttled:
+            if not known:
+                known = Throttle(group, cpu, stamp, time - age, time, bool(flags & C.QUEUE_MAY_BE_EMPTY))
+                self._latest[group, cpu] = known
+            known.seen, known.end = time, None
+            if has_total and known.total_before is None:
+                known.total_before = total
+
+    def _end_of(self, throttle: Throttle, free_at: int, total: int | None) -> int:
+        estimate = free_at if throttle.end is None else throttle.end
+        if total is None or throttle.total_before is None:
+            return estimate
+        counted = throttle.start + total - throttle.total_before
+        # The kernel's total runs on under an ancestor's throttle, and through any that went unseen.
+        latest = estimate if self._ancestor_was_throttled(throttle) else free_at
+        return counted if throttle.start <= counted <= latest + AGREEMENT else estimate
+
+    def _ancestor_was_throttled(self, throttle: Throttle) -> bool:
+        lanes = [(ancestor, throttle.cpu) for ancestor in self._catalog.lineage(throttle.group)[1:]]
+        return any(lane in self._latest or self._last_end.get(lane, throttle.start) > throttle.start for lane in lanes)
+
+    def _settle(self, throttle: Throttle, end: int) -> None:
+        lane = throttle.group, throttle.cpu
+        throttle.end = self._last_end[lane] = end
+        self._settled.append(self._latest.pop(lane))
