@@ -74,6 +74,12 @@ class Catalog:
             self.threads[self._count] = Thread(None, None, self.names.get(tid, "(unknown)"), time)
         return self._serials[tid]
 
+    def places(self, tids: Array) -> Table:
+        """For kernel thread ids: the `tid` that users know, or -1, and the `group`."""
+        distinct, index = np.unique(tids, return_inverse=True)
+        found = (self.threads.get(self._serials.get(tid, 0)) for tid in distinct.tolist())
+        return tables.take(tables.from_rows(((t.tid or -1, t.group) if t else (-1, -1) for t in found), "tid", "group"), index)
+
     def name_of(self, tid: int) -> str:
         watched = self.threads.get(self._serials.get(tid, 0))
         return watched.comm if watched and watched.until is None else self.names.get(tid, watched.comm if watched else "(unknown)")

@@ -19,7 +19,7 @@ from tracer.analysis.throttles import COLUMNS as THROTTLE_COLUMNS
 from tracer.analysis.throttles import ThrottleTracker
 from tracer.recording.chunk import Chunk, Header, blank_tables
 from tracer.tables import Array, Table
-from tracer.units import LONGEST_TIME, MS
+from tracer.units import LONGEST_TIME, MS, SECOND
 
 HAND_OFF_LAG = 400 * MS  # by then, a wait of the thread that read the request has ended too
 STREAM_PAUSES = 5
@@ -48,6 +48,7 @@ class Pipeline:
         self.header, self.start, self._end = header, start, LONGEST_TIME if end is None else end
         self._port = port
         self.now = 0
+        self.seconds: list[int] = []  # those in the span of which anything was recorded
         self.catalog, self.history, self.bursts = Catalog(), History(), Bursts()
         self.gaps = tables.empty("start", "end")
         self._throttles, self._states = ThrottleTracker(self.catalog), StateTracker(self.catalog)
@@ -63,6 +64,9 @@ class Pipeline:
         for chunk in chunks:
             yield self.feed(chunk)
         yield self.feed(Chunk(self.now, self.now, blank_tables()), is_last=True)
+
+    def gaps_in_span(self) -> Table:
+        return self._in_span(self.gaps)
 
     def _is_whole(self, table: Table) -> Array:
         """False for rows that reach into a time from which records are missing."""
@@ -81,6 +85,8 @@ class Pipeline:
 
     def feed(self, chunk: Chunk, is_last: bool = False) -> Step:
         self.now = now = chunk.end
+        if self.start < now and chunk.start < self._end and chunk.start // SECOND not in self.seconds[-1:]:
+            self.seconds.append(chunk.start // SECOND)
         for table in chunk.tables.values():
             table |= {name: c.astype(np.int64, copy=False) for name, c in table.items() if c.dtype.kind != "S"}
         unknown_before = self._note_gaps(chunk)

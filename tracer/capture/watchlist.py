@@ -40,7 +40,7 @@ class Watchlist:
         """Once the probes are attached, so that no fork falls between the scan and them."""
         listed: set[int] = set()
         for _ in range(SCANS if self._target.pids else 0):
-            unlisted = processes.with_descendants(self._target.pids) - listed
+            unlisted = processes.with_descendants(self._target.pids) - listed - {os.getpid()}
             if not unlisted:
                 break
             for pid in unlisted:

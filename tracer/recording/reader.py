@@ -75,8 +75,9 @@ def _tables(layout: list[Any], data: memoryview, start: int, end: int) -> dict[s
 
 
 class Recording:
-    def __init__(self, path: Path, progress: Callable[[float], None] = lambda share: None) -> None:
-        self.path, self._progress = path, progress
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._is_cut = False
         self.ending: str | None = None
         self.damaged = 0
         if not path.is_file():
@@ -107,7 +108,7 @@ class Recording:
         chunk.tables = _tables(meta["columns"], data, chunk.start, chunk.end)
         return chunk
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, progress: Callable[[float], None] = lambda share: None) -> Iterator[Chunk]:
         self.damaged, time, size = 0, 0, self.path.stat().st_size
         with self.path.open("rb") as stream:
             stream.seek(self._body)
@@ -121,12 +122,13 @@ class Recording:
                     if chunk.start > time:
                         chunk.gaps.append((time, chunk.start))
                     time = chunk.end
-                    self._progress(stream.tell() / size)
+                    progress(stream.tell() / size)
                     yield chunk
+        self._is_cut = not self.ending
 
     def notes(self) -> list[str]:
-        """What is wrong with the file, once all of it has been read."""
-        notes = [] if self.ending else ["The recording is incomplete: it was cut short, and is read up to the cut."]
+        """What was wrong with the part of the file that has been read."""
+        notes = ["The recording is incomplete: it was cut short, and is read up to the cut."] * self._is_cut
         if self.damaged:
             notes.append(f"Skipped {counted(self.damaged, 'damaged chunk')} of the recording.")
         return notes

@@ -1,0 +1,83 @@
+"""Output files. cgtrace often runs as root, so it never writes through a symlink."""
+
+import os
+import secrets
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tracer.errors import CgtraceError
+from tracer.host.processes import invoking_user
+
+
+def is_stdout(path: Path | None) -> bool:
+    return str(path) == "-"
+
+
+def check(path: Path, force: bool, *inputs: Path | None) -> None:
+    """Refuses before any work is done."""
+    if is_stdout(path):
+        return
+    if path.is_symlink():
+        raise CgtraceError(f"{path} is a symlink, which cgtrace does not follow; give the real path, or - for stdout")
+    if path.is_dir():
+        raise CgtraceError(f"{path} is a directory; give the name of a file")
+    if not path.parent.is_dir():
+        raise CgtraceError(f"cannot write {path}: {path.parent} is not a directory; create it first")
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise CgtraceError(f"{path} is also the input; choose another name for the output")
+    if path.is_file() and not force:
+        raise CgtraceError(f"{path} exists; choose another name, or add --force to replace it")
+
+
+def hand_over(descriptor: int) -> None:
+    if user := invoking_user():
+        with suppress(PermissionError):  # some filesystems have no owners
+            os.fchown(descriptor, *user)
+
+
+@contextmanager
+def _opened(path: Path, shown: Path, flags: int) -> Iterator[BinaryIO]:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | flags, 0o666)
+    except OSError as error:
+        raise CgtraceError(f"cannot write {shown}: {error.strerror}; choose another place") from error
+    if flags & os.O_CREAT:
+        hand_over(descriptor)
+    with os.fdopen(descriptor, "wb") as stream:
+        yield stream
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and (stat.S_ISCHR(path.lstat().st_mode) or stat.S_ISFIFO(path.lstat().st_mode))
+
+
+@contextmanager
+def growing(path: Path, force: bool) -> Iterator[BinaryIO]:
+    """For a file that is useful at every length."""
+    if is_stdout(path):
+        yield sys.stdout.buffer
+        return
+    if force and path.is_file():
+        path.unlink()
+    with _opened(path, path, 0 if _is_device(path) else os.O_CREAT | os.O_EXCL) as stream:
+        yield stream
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[BinaryIO]:
+    """For a file that is useful only when complete. A failure leaves what was there."""
+    if is_stdout(path) or _is_device(path):
+        with growing(path, False) as stream:
+            yield stream
+        return
+    draft = path.with_name(f".cgtrace-{secrets.token_hex(6)}")
+    try:
+        with _opened(draft, path, os.O_CREAT | os.O_EXCL) as stream:
+            yield stream
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,116 @@
+"""The one-screen report."""
+
+from tracer.analysis.attribution import PARTS
+from tracer.host.containers import short_name
+from tracer.render.layout import page, paragraph, table
+from tracer.tables import Json
+from tracer.units import MS, SECOND, counted, show_cpus, show_share, show_time
+
+BURSTS, CGROUPS, BREAKDOWN, NAMES = 3, 6, 5, 3
+
+
+def limit_of(cgroup: Json) -> str:
+    return show_cpus(cgroup["quota_us"] / cgroup["period_us"] if cgroup["quota_us"] and cgroup["period_us"] else None)
+
+
+def findings(verdict: Json) -> list[str]:
+    lines = []
+    for each in verdict["findings"]:
+        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ") + paragraph(each["advice"], "  ", "  ")
+    return lines
+
+
+def _more(count: int, noun: str) -> list[str]:
+    return [f"and {counted(count, f'more {noun}')}; --json lists them"] if count > 0 else []
+
+
+def _latencies(summary: Json) -> list[str]:
+    if not (requests := summary["requests"]):
+        return []
+    parts = [(each["label"], each) for each in requests.get("labels", ())]
+    if requests["source"] == "sockets":
+        parts = [(f"{each['transport']} {each['port'] or ''}", each["requests"]) for each in summary["ports"] if each["requests"]]
+    shown = parts if len(parts) == 1 else [("all", requests), *parts[:BREAKDOWN]]
+    rows = [
+        [name, f"{each['count']:,}", f"{each['delayed_by_throttle']:,}", *map(show_time, each["latency_ns"].values()), show_share(each["tail"]["throttled"])]
+        for name, each in shown
+    ]
+    headings = ["REQUESTS", "COUNT", "DELAYED", "P50", "P90", "P99", "MAX", "TAIL THROTTLED"]
+    return table(headings, rows) + _more(len(parts) - BREAKDOWN, "row")
+
+
+def _split(summary: Json) -> list[str]:
+    if requests := summary["requests"]:
+        times = {"average request": requests["mean_ns"], "average in the tail": requests["tail_mean_ns"]}
+    else:
+        times = {
+            f"{thread['comm']} ({thread['tid']})": {part: thread[f"{part}_ns"] for part in PARTS}
+            for thread in summary["threads"][:NAMES]
+        }
+    rows = [
+        [name, *(f"{show_time(each[part])} {show_share(each[part] / max(sum(each.values()), 1)):>4}" for part in PARTS)]
+        for name, each in times.items()
+    ]
+    return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows) if rows else []
+
+
+def _bursts(summary: Json) -> list[str]:
+    rows = [
+        [
+            short_name(burst["cgroup"]),
+            f"{burst['start_ns'] / SECOND:.3f} s",
+            show_time(burst["end_ns"] - burst["start_ns"]),
+            "-" if burst["requests_delayed"] is None else f"{burst['requests_delayed']:,}",
+        ]
+        for burst in summary["worst_bursts"][:BURSTS]
+    ]
+    return table(["WORST BURSTS", "AT", "LENGTH", "REQUESTS DELAYED"], rows) if rows else []
+
+
+def cgroup_table(cgroups: list[Json], duration: int) -> list[str]:
+    rows = [
+        [
+            each["name"],
+            limit_of(each),
+            show_cpus(each["cpu_ns"] / max(duration, 1)),
+            show_time(each["stalled_ns"]),
+            f"{each['bursts']:,}",
+            *(show_time(each["runqueue_ns"][key]) for key in ("p50", "p99", "max")),
+        ]
+        for each in cgroups
+    ]
+    return table(["CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "P99", "MAX"], rows) if rows else []
+
+
+def _culprits(summary: Json) -> list[str]:
+    def listed(title: str, ranking: list[Json], key: str) -> list[str]:
+        names = [
+            f"{each['comm']} ({short_name(each['cgroup'])}) {show_time(each[key])}" for each in ranking[:NAMES] if each[key] >= MS
+        ]
+        return paragraph(f"{title} {', '.join(names)}", rest="  ") if names else []
+
+    cause = summary["verdict"]["cause"]
+    if cause == "runqueue":
+        return listed("Queued behind:", summary["neighbours"], "delay_ns")
+    return listed("Quota spent by:", summary["spenders"], "cpu_ns")
+
+
+def _footer(summary: Json) -> list[str]:
+    facts = [f"Traced {summary['target']} for {show_time(summary['duration_ns'])}", f"{counted(summary['lost_events'], 'event')} lost"]
+    for key, noun, rest in (("unanswered", "request", "unanswered"), ("streams", "push stream", "left out")):
+        if count := sum(port[key] or 0 for port in summary["ports"]):
+            facts.append(f"{counted(count, noun)} {rest}")
+    return [line for text in ("; ".join(facts) + ".", *summary["notes"]) for line in paragraph(text)]
+
+
+def render(summary: Json) -> str:
+    cgroups = sorted(summary["cgroups"], key=lambda each: (-each["stalled_ns"], -each["cpu_ns"]))
+    return page(
+        paragraph(summary["verdict"]["text"], bold=True),
+        findings(summary["verdict"]),
+        _latencies(summary),
+        _split(summary),
+        _bursts(summary),
+        cgroup_table(cgroups[:CGROUPS], summary["duration_ns"] - summary["unseen_ns"]) + _more(len(cgroups) - CGROUPS, "cgroup"),
+        _culprits(summary) + _footer(summary),
+    )
