@@ -37,8 +37,8 @@ def measure(exchanges: Table, history: History) -> tuple[Table, Table]:
     own, passed_on = history.throttled.parts(*turns), history.inherited.parts(*turns)
     runqueue = np.maximum(waiting - tables.sum_by(request[own["span"]], lengths(own), count), 0)
 
-    # The sender's sleep shows what became of the threads between the reader and it.
-    between = history.inherited.parts(senders, start[handed], handover[handed])
+    # Until then, the request was with the threads that woke the sender, or queued behind its earlier work.
+    between = tables.concat([history.inherited.parts(senders, start[handed], handover[handed]), history.throttled.parts(senders, read, handover[handed])])
     delays = tables.concat([own, passed_on, between | {"span": between["span"] + count}])
     delays = disjoint(delays | {"request": request[delays["span"]]}, "request")
     latency = end - start

@@ -106,8 +106,7 @@ def _footer(summary: Json) -> list[str]:
 def render(summary: Json) -> str:
     cgroups = sorted(summary["cgroups"], key=lambda each: (-each["stalled_ns"], -each["cpu_ns"]))
     return page(
-        paragraph(summary["verdict"]["text"], bold=True),
-        findings(summary["verdict"]),
+        paragraph(summary["verdict"]["text"], bold=True) + findings(summary["verdict"]),
         _latencies(summary),
         _split(summary),
         _bursts(summary),

@@ -1,0 +1,40 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.lab import Lab
+
+settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def needs(*programs):
+    if missing := [each for each in programs if not shutil.which(each)]:
+        unavailable(f"needs {', '.join(missing)}; scripts/test installs it")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    if os.geteuid():
+        unavailable("needs root")
+    with Lab(tmp_path) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def figure(request):
+    """Keeps a measured value for the closing table, from which the docs take theirs."""
+    return lambda name, value: request.node.user_properties.append((name, value))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("passed", []) + terminalreporter.stats.get("failed", []):
+        if report.user_properties:
+            values = ", ".join(f"{name} {value}" for name, value in report.user_properties)
+            terminalreporter.line(f"measured: {report.nodeid.partition('::')[2]}: {values}")

@@ -1,0 +1,27 @@
+"""Comparisons with independent truth."""
+
+import pytest
+
+from tests.lab import MS, percentile
+
+PARTS = ("running", "throttled", "runqueue", "blocked")
+
+
+def assert_matches_client(requests, latencies, figure):
+    """The count is exact, and the percentiles are within 5% or 2 ms."""
+    ours, theirs = requests["latency_ns"], {f"p{p}": percentile(latencies, p) for p in (50, 90, 99)}
+    figure("count", f"{requests['count']}/{len(latencies)}")
+    for name, value in theirs.items():
+        figure(name, f"{ours[name] / MS:.2f}/{value / MS:.2f} ms")
+    assert requests["count"] == len(latencies)
+    assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=0.05, abs=2 * MS)
+
+
+def assert_matches_cpu_stat(traced, counted, tolerance, figure):
+    assert counted > 100 * MS, "the limit did not bite"
+    figure("against cpu.stat", f"{traced / counted - 1:+.4%}")
+    assert traced == pytest.approx(counted, rel=tolerance)
+
+
+def latencies(timings):
+    return [latency for _, latency in timings]

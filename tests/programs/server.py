@@ -1,0 +1,137 @@
+"""A server whose every request says what to do: 'burn 1.5' or 'sleep 20', in milliseconds."""
+
+import argparse
+import contextlib
+import hashlib
+import os
+import queue
+import selectors
+import socket
+import threading
+import time
+
+BLOCK = bytes(20_000)  # hashing this releases the GIL, so threads really run in parallel
+
+
+def burn(milliseconds):
+    finish = time.thread_time() + milliseconds / 1000
+    while time.thread_time() < finish:
+        hashlib.sha1(BLOCK)
+
+
+def handle(request):
+    words = request.split()
+    for action, amount in zip(words[::2], words[1::2], strict=False):
+        if action == b"burn":
+            burn(float(amount))
+        elif action == b"sleep":
+            time.sleep(float(amount) / 1000)
+    return b"" if b"ignore" in words else b"done\n"
+
+
+def answer(connection, request):
+    connection.sendall(handle(request))
+
+
+def event_loop(listener, dispatch=answer):
+    selector = selectors.DefaultSelector()
+    selector.register(listener, selectors.EVENT_READ)
+    while True:
+        for key, _ in selector.select():
+            if key.fileobj is listener:
+                selector.register(listener.accept()[0], selectors.EVENT_READ)
+                continue
+            with contextlib.suppress(ConnectionError):
+                if request := key.fileobj.recv(256):
+                    dispatch(key.fileobj, request)
+                    continue
+            selector.unregister(key.fileobj)
+            key.fileobj.close()
+
+
+def start(function, *arguments):
+    threading.Thread(target=function, args=arguments, daemon=True).start()
+
+
+def consume(jobs, work):
+    while True:
+        work(*jobs.get())
+
+
+def thread_pool(listener):
+    jobs = queue.SimpleQueue()
+    for _ in range(OPTIONS.workers):
+        start(consume, jobs, answer)
+    event_loop(listener, lambda *job: jobs.put(job))
+
+
+def relay(listener):
+    """One thread reads, a second works and a third writes."""
+    jobs, replies = queue.SimpleQueue(), queue.SimpleQueue()
+    start(consume, jobs, lambda connection, request: replies.put((connection, handle(request))))
+    start(consume, replies, lambda connection, reply: connection.sendall(reply))
+    event_loop(listener, lambda *job: jobs.put(job))
+
+
+def converse(connection):
+    with connection, contextlib.suppress(ConnectionError):
+        while request := connection.recv(256):
+            answer(connection, request)
+
+
+def thread_each(listener):
+    while True:
+        start(converse, listener.accept()[0])
+
+
+def process_pool(listener):
+    """Each worker takes one connection at a time."""
+    for _ in range(OPTIONS.workers - 1):
+        if not os.fork():
+            break
+    while True:
+        converse(listener.accept()[0])
+
+
+def pusher(listener):
+    connection = listener.accept()[0]
+    connection.recv(256)
+    for _ in range(10):
+        connection.sendall(b"event\n")
+        time.sleep(0.05)
+    converse(connection)
+
+
+def datagrams(listener):
+    while True:
+        request, peer = listener.recvfrom(256)
+        if reply := handle(request):
+            listener.sendto(reply, peer)
+
+
+def background(milliseconds, every):
+    while True:
+        burn(milliseconds)
+        time.sleep(every / 1000)
+
+
+KINDS = {each.__name__: each for each in (event_loop, thread_pool, relay, thread_each, process_pool, pusher, datagrams)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--backlog", type=int, default=512)
+    parser.add_argument("--background", type=float, nargs=2, metavar=("BURN", "SLEEP"))
+    OPTIONS = parser.parse_args()
+    family = socket.AF_INET6 if ":" in OPTIONS.host else socket.AF_INET
+    listening = socket.socket(family, socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM)
+    listening.bind((OPTIONS.host, OPTIONS.port))
+    if OPTIONS.kind != "datagrams":
+        listening.listen(OPTIONS.backlog)
+    if OPTIONS.background:
+        start(background, *OPTIONS.background)
+    print(listening.getsockname()[1], flush=True)
+    KINDS[OPTIONS.kind](listening)
