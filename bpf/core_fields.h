@@ -27,9 +27,12 @@ INLINE u64 queue_clock(struct task_struct *task)
 }
 
 /* All the waiting that schedstat has booked for `task`, the current wait left out. */
-INLINE u64 booked_delay(struct task_struct *task)
+#define BOOKED_DELAY(read, task) (HAS(struct task_struct, sched_info) ? read(task, sched_info.run_delay) : 0)
+
+/* Not if schedstat is off, or still holds a stamp from before the thread slept. */
+INLINE bool will_time_next_wait(struct task_struct *task)
 {
-	return HAS(struct task_struct, sched_info) ? PEEK(task, sched_info.run_delay) : 0;
+	return HAS(struct task_struct, sched_info) && task->sched_info.last_arrival && !task->sched_info.last_queued;
 }
 
 /* The same with the current wait, at switch-in; 0 where the kernel keeps no count. */
@@ -38,11 +41,6 @@ INLINE u64 total_delay(struct task_struct *task, u64 clock)
 	if (!HAS(struct task_struct, sched_info) || !task->sched_info.last_queued)
 		return 0;
 	return task->sched_info.run_delay + clock - task->sched_info.last_queued;
-}
-
-INLINE u64 running_since(struct task_struct *task)
-{
-	return HAS(struct task_struct, sched_info) ? task->sched_info.last_arrival : 0;
 }
 
 INLINE void read_limits(struct cgroup_subsys_state *css, struct limits *limits)

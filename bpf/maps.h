@@ -22,7 +22,7 @@ struct batch {
 /* A cache, indexed by the low bits of the thread id: losing a slot costs only time. */
 struct thread_slot {
 	u64 identity; /* what the role was worked out from, with the role in the low bits */
-	u64 woke_at;
+	u64 woke_at; /* or was preempted; UNTIMED where schedstat has the time */
 	u64 delay;
 	u32 waker;
 	u32 tid;
@@ -44,11 +44,17 @@ struct throttled_queue {
 struct cpu_state {
 	u32 running; /* the watched thread on this CPU */
 	u32 running_role;
+	u64 running_stack;
+	u64 address_origin; /* what ADDRESS counts from */
+	u64 switched_at; /* on the queue's clock */
 	u64 holder_count;
 	u32 sighting_count;
 	u32 timer_queue_count;
 	u64 timer_link;
 	u64 unnamed_group;
+	u64 knows_own_queue; /* this and the next two serve BCC's kprobes */
+	u64 visited_group;
+	u64 visited_queue;
 	u64 group_record_busy;
 	struct group_record group_record;
 	struct holder holders[RECENT_HOLDERS];

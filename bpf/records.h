@@ -47,7 +47,7 @@ enum {
 
 enum {
 	QUEUE_THROTTLED = 1,
-	QUEUE_RELEASED = 2, /* a timer has just ended the throttle `stamp` */
+	QUEUE_RELEASED = 2, /* the throttle `stamp`, or with 0 whichever was open, has just ended */
 	QUEUE_AGE_IS_LENGTH = 4,
 	QUEUE_HAS_TOTAL = 8,
 	QUEUE_MAY_BE_EMPTY = 16, /* this kernel counts throttles that hold no task */

@@ -6,6 +6,7 @@ enum {
 	/* Shorter waits are not worth naming a culprit for. */
 	NOTABLE_WAIT = 100000,
 	LARGEST_KERNEL_STACK = 65536,
+	NEVER_SLEPT = 1 << 30, /* in place of a waker */
 };
 
 /* Nobody can tell yet whether the target is waiting, so the last few are kept in case. */
@@ -14,7 +15,7 @@ INLINE void remember_holder(struct cpu_state *cpu, struct task_struct *task, u32
 	struct holder *holder = &cpu->holders[cpu->holder_count++ % RECENT_HOLDERS];
 
 	holder->tid = tid;
-	holder->since = running_since(task);
+	holder->since = cpu->switched_at;
 	holder->until = clock;
 	holder->group = (u64)LOAD(task, sched_task_group);
 	LOAD_COMM(holder->comm, task);
@@ -30,7 +31,7 @@ RARE void report_holder(void *ctx, struct task_struct *target, struct cpu_state 
 		.cpu = bpf_get_smp_processor_id(),
 		.tid = holder->tid,
 		.group = group_id(css),
-		.length = holder->until - holder->since,
+		.length = holder->until - holder->since, /* the first on each CPU seems to date from boot */
 	};
 	struct name_record name = { .ts = ts, .kind = KIND_NAME, .tid = holder->tid };
 
@@ -48,10 +49,10 @@ INLINE void report_holders(void *ctx, struct task_struct *target, struct cpu_sta
 		struct holder *holder = &cpu->holders[(cpu->holder_count - back) % RECENT_HOLDERS];
 		u64 ago = clock - holder->until;
 
-		if (!holder->since || ago >= waited)
+		if (!holder->tid || ago >= waited)
 			break;
 		report_holder(ctx, target, cpu, holder, now - ago);
-		holder->since = 0; /* once is enough, however many threads it delayed */
+		holder->tid = 0; /* once is enough, however many threads it delayed */
 	}
 	/* Outside the loop, or the verifier would walk one loop inside the other. */
 	describe_ancestry(ctx, (void *)cpu->unnamed_group, false, now);
@@ -62,7 +63,7 @@ INLINE void report_holders(void *ctx, struct task_struct *target, struct cpu_sta
 INLINE u64 end_wait(struct task_struct *task, struct thread_slot *slot, u64 now, u64 clock)
 {
 	u64 total = total_delay(task, clock), waited = total - slot->delay;
-	u64 since_waking = slot->woke_at > PREEMPTED ? now - slot->woke_at : 0;
+	u64 since_waking = slot->woke_at > UNTIMED ? now - slot->woke_at : 0;
 
 	if (!total)
 		return since_waking;
@@ -86,6 +87,7 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 
 	if (prev_tid && !prev_role)
 		remember_holder(cpu, prev, prev_tid, clock);
+	cpu->switched_at = clock;
 	if (!prev_role && !next_role && !cpu->running && config->clock_offset_at)
 		return 0;
 
@@ -100,18 +102,20 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 			record.state = STATE_GONE;
 		} else if (is_runnable(prev)) {
 			record.state = STATE_RUNNABLE;
-			prev_slot->woke_at = PREEMPTED;
+			prev_slot->woke_at = now;
+			prev_slot->waker = NEVER_SLEPT;
 		}
 		watch_queue(ctx, prev, cpu, now, clock);
 	}
 	if (next_role) {
 		record.next = next_tid;
 		waited = end_wait(next, next_slot, now, clock);
-		if (next_slot->woke_at != PREEMPTED) { /* else Python knows when it began */
+		if (next_slot->waker != NEVER_SLEPT) { /* else Python knows when it began */
 			record.waited = waited;
 			record.waker = next_slot->waker;
 		}
 		next_slot->woke_at = next_slot->waker = 0;
+		cpu->running_stack = (u64)LOAD(next, stack);
 		watch_queue(ctx, next, cpu, now, clock);
 	}
 	cpu->running = record.next;
@@ -124,14 +128,17 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 }
 
 /* Interrupts run on a stack of their own, and the thread that they borrow woke nobody. */
-INLINE bool in_interrupt_context(void *ctx)
+INLINE bool in_interrupt_context(void *ctx, struct cpu_state *cpu)
 {
-	struct task_struct *task = (void *)bpf_get_current_task();
-	u64 frame = 0;
+	if (!cpu->address_origin) {
+		void *copy = ctx;
+		u64 frame = 0;
 
-	/* Passing through memory turns the pointer into a number. */
-	bpf_probe_read_kernel(&frame, sizeof(frame), &ctx);
-	return frame - (u64)PEEK(task, stack) >= LARGEST_KERNEL_STACK;
+		/* Passing through memory turns the pointer into a number, but takes a helper call. */
+		bpf_probe_read_kernel(&frame, sizeof(frame), &copy);
+		cpu->address_origin = frame - ADDRESS(ctx);
+	}
+	return ADDRESS(ctx) + cpu->address_origin - cpu->running_stack >= LARGEST_KERNEL_STACK;
 }
 
 INLINE int on_waking(void *ctx, struct task_struct *task)
@@ -146,8 +153,10 @@ INLINE int on_waking(void *ctx, struct task_struct *task)
 
 	if (!cpu || cpu->running == tid)
 		return 0;
-	slot->woke_at = bpf_ktime_get_ns();
-	slot->waker = cpu->running_role == ROLE_TARGET && !in_interrupt_context(ctx) ? cpu->running : 0;
+	/* Reading the clock is the dearest thing here, and schedstat usually makes it needless. */
+	slot->woke_at = will_time_next_wait(task) ? UNTIMED : bpf_ktime_get_ns();
+	slot->delay = BOOKED_DELAY(LOAD, task);
+	slot->waker = cpu->running_role == ROLE_TARGET && !in_interrupt_context(ctx, cpu) ? cpu->running : 0;
 	return 0;
 }
 

@@ -2,7 +2,7 @@
 /* Who is watched: the target, and whoever shares one of its limits. */
 #pragma once
 
-enum { ROLE_BITS = 3, MAX_PID_NESTING = 8, PREEMPTED = 1 };
+enum { ROLE_BITS = 3, MAX_PID_NESTING = 8, UNTIMED = 1 };
 
 INLINE u32 group_id(struct cgroup_subsys_state *css)
 {
@@ -185,7 +185,7 @@ RARE u32 classify(void *ctx, struct task_struct *task, struct thread_slot *slot,
 	if (!config)
 		return ROLE_NONE;
 	if (slot->tid != tid || seen->born || !was_watched)
-		*slot = (struct thread_slot){ .tid = tid, .delay = booked_delay(task) };
+		*slot = (struct thread_slot){ .tid = tid, .delay = BOOKED_DELAY(PEEK, task) };
 	seen->role = find_role(task, css, config);
 	if (seen->role || was_watched) {
 		seen->now = bpf_ktime_get_ns();
@@ -259,6 +259,7 @@ INLINE int on_fork(void *ctx, struct task_struct *parent, struct task_struct *ch
 	struct sighting seen = { .state = STATE_ASLEEP, .born = true };
 
 	classify(ctx, child, slot, identity_of(child, tid, config), &seen);
+	slot->woke_at = seen.now; /* its first wake-up fires no sched_waking */
 	return 0;
 }
 

@@ -120,7 +120,7 @@ class Catalog:
         for time, key, parent, *values in tables.rows(chunk.tables["group"], *columns):
             group = self.groups.setdefault(key, Group())
             group.parent, limits = parent, CpuLimits(*values)
-            if not group.limits or group.limits[-1][1] != limits:
+            if any(values) and (not group.limits or group.limits[-1][1] != limits):  # all 0: not read yet
                 group.limits.append((time, limits))
                 del group.limits[1:-MOST_LIMIT_CHANGES]
         for name, path in chunk.paths.items():

@@ -24,7 +24,6 @@ class Spending:
     by_others: Counter[str] = field(default_factory=Counter)
     target_cpu: int = 0
     target_busy: int = 0  # time in which any of the target's threads ran
-    periods: int = 0
     throttled_periods: int = 0
     streak: int = 0
     longest_streak: int = 0
@@ -61,14 +60,14 @@ class Spenders:
     def _throttled_periods(self, group: int, refills: Table) -> Table:
         spending, limits, found = self.groups[group], self._catalog.group(group).limits, []
         for time, throttled in tables.rows(refills, "ts", "throttled"):
-            if limits and self._pipeline.start <= time <= self._pipeline.end:
-                spending.periods += 1
-                spending.throttled_periods += throttled > 0
-                spending.streak = spending.streak + 1 if throttled else 0
+            period, gap = limits[-1][1].period if limits else 0, time - spending.last_refill
+            # Under BCC each CPU reports the refill, and only if it was throttled.
+            if throttled and gap > period / 2 and self._pipeline.start <= time <= self._pipeline.end:
+                spending.throttled_periods += 1
+                spending.streak = spending.streak + 1 if gap < 1.5 * period else 1
                 spending.longest_streak = max(spending.longest_streak, spending.streak)
-                if throttled:
-                    found.append((max(time - limits[-1][1].period, spending.last_refill), time))
-            spending.last_refill = time
+                found.append((time - min(period, gap, LONGEST_PERIOD), time))
+                spending.last_refill = time
         return tables.from_rows(found, "start", "end")
 
     def _charge(self, group: int, periods: Table, spells: Table, running: Table) -> None:

@@ -30,8 +30,8 @@ class Throttle:
 
 
 class ThrottleTracker:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, has_timers: bool) -> None:
+        self._catalog, self._has_timers = catalog, has_timers
         self._latest: dict[tuple[int, int], Throttle] = {}  # for each group and CPU, until it is settled
         self._last_end: dict[tuple[int, int], int] = {}
         self._settled: list[Throttle] = []
@@ -41,7 +41,7 @@ class ThrottleTracker:
         for row in tables.rows(sightings, "ts", "flags", "group", "cpu", "stamp", "age", "total"):
             self._sight(*row)
         for throttle in list(self._latest.values()):
-            if throttle.end is None and now - throttle.seen > STALE:
+            if throttle.end is None and self._has_timers and now - throttle.seen > STALE:
                 throttle.end = throttle.seen
             if throttle.end is not None and now - throttle.end > SETTLE:
                 self._settle(throttle, throttle.end)
@@ -54,7 +54,9 @@ class ThrottleTracker:
     def _sight(self, time: int, flags: int, group: int, cpu: int, stamp: int, age: int, total: int) -> None:
         known = self._latest.get((group, cpu))
         if flags & C.QUEUE_RELEASED:
-            if known and known.stamp == stamp:
+            if not stamp and not known and time < SECOND and (group, cpu) not in self._last_end:
+                known = self._latest[group, cpu] = Throttle(group, cpu, 0, min(time, 0), time, True)  # began before the trace
+            if known and stamp in (known.stamp, 0):
                 known.end = known.start + age if flags & C.QUEUE_AGE_IS_LENGTH else time
             return
         is_throttled, has_total = flags & C.QUEUE_THROTTLED, flags & C.QUEUE_HAS_TOTAL

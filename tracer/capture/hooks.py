@@ -9,26 +9,43 @@ class Hooks:
     optional: tuple[str, ...] = ()
 
 
+Features = dict[str, list[Hooks]]  # each lists the ways to get it, best first
 CORE = "scheduling"
-# Each feature lists the ways to get it, best first.
-TRACE_FEATURES = {
-    CORE: [
-        Hooks(
-            ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit"),
-            ("task_rename",),
-        )
-    ],
+_SCHEDULER = ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit")
+_SOCKET_TRACEPOINTS = Hooks(("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",))
+_INET_CALLS = ("inet_recvmsg", "inet_sendmsg")
+_OTHER_CALLS = (
+    *("inet6_recvmsg", "inet6_sendmsg", "inet_sendpage"),
+    *("unix_stream_recvmsg", "unix_stream_sendmsg", "unix_stream_sendpage"),
+)
+
+TRACE_FEATURES: Features = {
+    CORE: [Hooks(_SCHEDULER, ("task_rename",))],
     "throttle timers": [Hooks(("hrtimer_expire_entry", "hrtimer_expire_exit"))],
-    "requests": [
-        Hooks(("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",)),
-        Hooks(
-            ("sock_def_readable", "inet_recvmsg", "inet_sendmsg"),
-            (
-                *("inet6_recvmsg", "inet6_sendmsg", "inet_sendpage", "inet_sock_set_state"),
-                *("unix_stream_recvmsg", "unix_stream_sendmsg", "unix_stream_sendpage"),
-            ),
-        ),
-    ],
+    "requests": [_SOCKET_TRACEPOINTS, Hooks(("sock_def_readable", *_INET_CALLS), (*_OTHER_CALLS, "inet_sock_set_state"))],
     "idle threads": [Hooks(("census",))],
 }
-Features = dict[str, list[Hooks]]
+
+
+def _around(calls: tuple[str, ...]) -> dict[str, str]:
+    after = {f"{call}%return": "after_read" if "recv" in call else "after_send" for call in calls}
+    return dict.fromkeys(calls, "before_socket_call") | after
+
+
+_THROTTLE_KPROBES = {
+    "throttle_cfs_rq": "before_walk",
+    "unthrottle_cfs_rq": "before_walk",
+    "tg_throttle_down": "before_throttle_down",
+    "tg_unthrottle_up": "before_unthrottle_up",
+    "unthrottle_cfs_rq%return": "after_unthrottle",
+}
+# Where BCC attaches which program of bpf/bcc.c. Every other hook is a tracepoint.
+KPROBES = _THROTTLE_KPROBES | _around(_INET_CALLS + _OTHER_CALLS) | {"sock_def_readable": "before_readable", "proc_tid_stat": "before_stat"}
+BCC_FEATURES: Features = {
+    CORE: [Hooks((*_THROTTLE_KPROBES, *_SCHEDULER), ("task_rename",))],
+    "requests": [
+        _SOCKET_TRACEPOINTS,
+        Hooks(("sock_def_readable", *_around(_INET_CALLS)), (*_around(_OTHER_CALLS), "inet_sock_set_state")),
+    ],
+    "idle threads": [Hooks(("proc_tid_stat",))],
+}

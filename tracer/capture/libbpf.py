@@ -3,13 +3,14 @@
 import os
 import resource
 import struct
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cffi import FFI
 
-from tracer.capture.hooks import CORE, Features
+from tracer.capture.hooks import Features
 from tracer.capture.probes import Probes, open_library
 from tracer.errors import CgtraceError
 from tracer.records import BPF_DIRECTORY
@@ -88,15 +89,10 @@ class LibbpfProbes(Probes):
             if way := next((way for way in ways if all(map(exists, way.needed))), None):
                 chosen[feature] = [*way.needed, *filter(exists, way.optional)]
             else:
-                self._give_up(feature, f"the kernel has no {ways[0].needed[0]} hook")
+                self.give_up(feature, f"the kernel has no {ways[0].needed[0]} hook")
         lib.btf__free(btf)
         lib.bpf_object__close(opened)
         return chosen
-
-    def _give_up(self, feature: str, reason: str) -> None:
-        if feature == CORE:
-            raise CgtraceError(f"cannot trace the scheduler: {reason}; `cgtrace doctor` gives the fix")
-        self.missing[feature] = reason
 
     def _load(self, features: list[str]) -> Any:
         opened = self._open()
@@ -116,7 +112,7 @@ class LibbpfProbes(Probes):
             try:
                 self._lib.bpf_object__close(self._load([feature]))
             except OSError as error:
-                self._give_up(feature, f"the kernel refused {self._features.pop(feature)[0]} ({error.strerror})")
+                self.give_up(feature, f"the kernel refused {self._features.pop(feature)[0]} ({error.strerror})")
         return self._load(list(self._features))
 
     def descriptor(self, table: str) -> int:
@@ -129,7 +125,7 @@ class LibbpfProbes(Probes):
                 link = self._lib.bpf_program__attach(self._program(self._object, hook))
                 if error := self._lib.libbpf_get_error(link):
                     self._detach(hooks)
-                    self._give_up(feature, f"the kernel refused {hook} ({os.strerror(-error)})")
+                    self.give_up(feature, f"the kernel refused {hook} ({os.strerror(-error)})")
                     break
                 self._links[hook] = link
         self.hooks = list(self._links)
@@ -138,7 +134,7 @@ class LibbpfProbes(Probes):
         for hook in self._links.keys() & hooks:
             self._lib.bpf_link__destroy(self._links.pop(hook))
 
-    def take_census(self) -> None:
+    def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
         if "census" in self._links:
             walk = self._lib.bpf_iter_create(self._lib.bpf_link__fd(self._links["census"]))
             with os.fdopen(walk, "rb", buffering=0) as stream:

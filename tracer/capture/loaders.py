@@ -1,10 +1,18 @@
 """Picks the loader."""
 
 from tracer.capture.hooks import TRACE_FEATURES
-from tracer.capture.libbpf import LibbpfProbes
+from tracer.capture.libbpf import KERNEL_BTF, LibbpfProbes
 from tracer.capture.probes import Probes, require_privilege
+from tracer.errors import CgtraceError
 
 
 def load_probes(loader: str) -> Probes:
     require_privilege()
-    return LibbpfProbes("cgtrace", TRACE_FEATURES)
+    if loader == "libbpf" or (loader == "auto" and KERNEL_BTF.exists()):
+        return LibbpfProbes("cgtrace", TRACE_FEATURES)
+    from tracer.capture.bcc import BccProbes
+
+    try:
+        return BccProbes()
+    except CgtraceError as error:
+        raise CgtraceError(f"{'this kernel has no BTF, and ' * (loader == 'auto')}{error}") from error

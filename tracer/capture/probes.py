@@ -2,13 +2,16 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
 from cffi import FFI
 
+from tracer.capture.hooks import CORE
 from tracer.errors import CgtraceError
 from tracer.host import processes
+from tracer.host.cgroups import CpuLimits
 
 CAPABILITIES = {"CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
 
@@ -52,8 +55,16 @@ class Probes(ABC):
     def attach(self) -> None: ...
 
     @abstractmethod
-    def take_census(self) -> None:
-        """Has every thread looked at, even those that never switch."""
+    def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
+        """Has at least these threads looked at, even if they never switch."""
+
+    def share_limits(self, limits: Callable[[], dict[int, CpuLimits]]) -> None:  # noqa: B027
+        """For probes that cannot read the limits themselves."""
+
+    def give_up(self, feature: str, reason: str) -> None:
+        if feature == CORE:
+            raise CgtraceError(f"cannot trace the scheduler with {self.loader}: {reason}; `cgtrace doctor` gives the fix")
+        self.missing[feature] = reason
 
     def skipped_runs(self) -> int:
         return 0

@@ -31,12 +31,12 @@ class Session:
         self._watchlist = Watchlist(probes, target)
         probes.attach()
         self._watchlist.start()
-        for _ in range(2):  # the first finds the limits, the second those who share them
-            probes.take_census()
         self._held = blank_tables()
         self._paths: dict[str, str] = {}
         self._reported_losses = self._time = self._origin = 0
-        self._collect()
+        for _ in range(3):  # to find the target's groups, then their limits, then who shares those
+            self._take_census()
+            self._collect()
         self._origin, wall = time.monotonic_ns(), time.time_ns()
         for table in self._held.values():
             table["ts"] = table["ts"] - self._origin
@@ -60,6 +60,10 @@ class Session:
 
     def now(self) -> int:
         return time.monotonic_ns() - self._origin
+
+    def _take_census(self) -> None:
+        self._probes.share_limits(self._names.limits)
+        self._probes.take_census(self._watchlist.threads)
 
     def _collect(self) -> None:
         fresh = self._collector.collect()
@@ -112,12 +116,12 @@ class Session:
                     end, self.ending = now, "the target exited"
                 self._collector.follow_cpus()
                 if end is not None and now >= end:
-                    self._probes.take_census()
+                    self._take_census()
                 self._collect()
                 settled = now - SETTLE if now < due + SETTLE else (now - SETTLE) // CHUNK_TIME * CHUNK_TIME
                 yield from self._cut_until(min(max(settled, min(due, now - SETTLE)), end or now))
                 if self._time % SECOND == 0:
-                    self._probes.take_census()
+                    self._take_census()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 import struct
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -62,8 +63,14 @@ class Watchlist:
                     self._group = group
                     self._change(target_group=group, target_is_unified=self._target.is_unified)
             return time.monotonic_ns() - self._last_seen < RESTART_GRACE
+        return any(map(processes.is_alive, self._members()))
+
+    def _members(self) -> Iterator[int]:
         pid = None
         while (pid := self._probes.key_after("members", pid)) is not None:
-            if processes.is_alive(pid):
-                return True
-        return False
+            yield pid
+
+    def threads(self) -> list[int]:
+        if self._target.directory:
+            return [tid for each in cgroups.subtree(self._target.directory) for tid in cgroups.thread_ids(each)]
+        return [tid for pid in self._members() for tid in processes.thread_ids(pid)]

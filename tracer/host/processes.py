@@ -26,6 +26,13 @@ def is_alive(pid: int) -> bool:
     return bool(found) and (found["State"][0] not in "ZX" or int(found["Threads"]) > 1)
 
 
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(entry.name) for entry in (PROC / str(pid) / "task").iterdir()]
+    except OSError:
+        return []
+
+
 def cpu_cgroup(pid: int) -> list[str]:
     """That of the main thread. Empty if the process is gone."""
     try:

@@ -57,7 +57,7 @@ def quota_exhausted(evidence: Evidence, verdict: Verdict) -> Finding:
     spending = evidence.spenders.groups[found[0]]
     return (
         f"Average use is {show_share(use)} of the limit, and the quota ran out in "
-        f"{spending.throttled_periods:,} of {counted(spending.periods, 'period')}: there is more work than it allows.",
+        f"{counted(spending.throttled_periods, 'period')}: there is more work than it allows.",
         f"Add replicas, or raise {_raise_to(evidence, found[0], _enough(evidence, *found))}",
     )
 
