@@ -8,7 +8,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).resolve().parent
 COMPILE = [sys.executable, "-m", "ziglang", "cc", "-target", "bpfel-freestanding", "-mcpu=v3"]
 FLAGS = ["-O2", "-g", "-Wall", "-Werror", "-fno-sanitize=all", "-fno-unwind-tables"]
 
@@ -20,10 +20,11 @@ def compile_bpf(source: Path, output: Path) -> None:
 
 
 def build() -> None:
-    packaged = ROOT.resolve() / "tracer" / "bpf"
+    packaged = ROOT / "tracer" / "bpf"
     shutil.rmtree(packaged, ignore_errors=True)
     shutil.copytree(ROOT / "bpf", packaged)  # BCC compiles these on the user's machine
-    compile_bpf(packaged / "cgtrace.bpf.c", packaged / "cgtrace.o")
+    for name in ("cgtrace", "top"):
+        compile_bpf(packaged / f"{name}.bpf.c", packaged / f"{name}.o")
 
 
 class BpfBuildHook(BuildHookInterface[Any]):

@@ -3,6 +3,7 @@
 #define BPF_LICENSE Dual MIT/GPL
 #include "bcc.h"
 #include "records.h"
+#include "common.h"
 #include "maps.h"
 
 /* TABLES */

@@ -2,11 +2,11 @@
 /* What core_fields.h provides, without the scheduler's private structs. */
 #pragma once
 
-INLINE u32 kernfs_id(struct kernfs_node *node)
+INLINE u32 group_id(struct cgroup_subsys_state *css)
 {
 	u32 low_half = 0;
 
-	bpf_probe_read_kernel(&low_half, sizeof(low_half), &node->id);
+	bpf_probe_read_kernel(&low_half, sizeof(low_half), &PEEK(PEEK(css, cgroup), kn)->id);
 	return low_half;
 }
 
@@ -28,7 +28,7 @@ INLINE bool is_runnable(struct task_struct *task)
 /* The loader copies them from cgroupfs. */
 INLINE void read_limits(struct cgroup_subsys_state *css, struct limits *limits)
 {
-	u32 id = kernfs_id(PEEK(PEEK(css, cgroup), kn));
+	u32 id = group_id(css);
 	struct limits *known = LOOKUP(limits_of, &id);
 
 	if (known)

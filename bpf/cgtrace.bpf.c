@@ -3,6 +3,7 @@
 #include "core.h"
 #include "kernel.h"
 #include "records.h"
+#include "common.h"
 #include "maps.h"
 #include "core_fields.h"
 #include "emit.h"

@@ -2,12 +2,28 @@
 /* Reads that differ between kernels, or that only BTF makes possible. */
 #pragma once
 
-INLINE u32 kernfs_id(struct kernfs_node *node)
+/* Since 6.6. Those kernels also start a throttle's clock only once it holds a task. */
+#define HAS_TOTAL HAS(struct cfs_rq, throttled_clock_self_time)
+
+/* Before 5.5 the id is a union. Either way, its first four bytes are the inode number. */
+#define ID_IN(node)                                                                       \
+	((char *)(node) + (HAS(struct kernfs_node___plain_id, id) ? OFFSET(struct kernfs_node___plain_id, id) : \
+								    OFFSET(struct kernfs_node___union_id, id)))
+
+INLINE u32 group_id(struct cgroup_subsys_state *css)
 {
-	/* Before 5.5 the id is a union, with the inode number in its low half. */
-	if (HAS(struct kernfs_node___plain_id, id))
-		return PEEK((struct kernfs_node___plain_id *)node, id);
-	return PEEK((struct kernfs_node___union_id *)node, id.id);
+	u32 id = 0;
+
+	bpf_probe_read_kernel(&id, sizeof(id), ID_IN(PEEK(PEEK(css, cgroup), kn)));
+	return id;
+}
+
+/* The same without helper calls. An autogroup has no cgroup and counts as the root. */
+INLINE u32 running_group_id(struct task_struct *task)
+{
+	struct task_group *group = task->sched_task_group;
+
+	return *(u32 *)ID_IN(group->css.cgroup->kn) ?: *(u32 *)ID_IN(group->parent->css.cgroup->kn);
 }
 
 INLINE bool is_runnable(struct task_struct *task)

@@ -2,9 +2,6 @@
 /* Records gather in a batch per CPU: one perf sample each would cost more than runqlat. */
 #pragma once
 
-#define BARRIER() asm volatile("" ::: "memory")
-#define BARRIER_ON(value) asm volatile("" : "+r"(value))
-
 INLINE void count_dropped(u64 records)
 {
 	struct batch *batch = ONLY_ENTRY(batches);

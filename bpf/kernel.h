@@ -37,6 +37,7 @@ struct rq { u64 clock; int cpu; };
 struct cfs_rq {
 	struct rq *rq;
 	struct task_group *tg;
+	u32 nr_running;
 	int runtime_enabled;
 	s64 runtime_remaining;
 	u64 throttled_clock;

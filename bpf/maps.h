@@ -3,11 +3,8 @@
 #pragma once
 
 enum {
-	THREAD_SLOTS = 65536,
 	QUEUE_SLOTS = 256,
 	RECENT_HOLDERS = 32,
-	MAX_THROTTLED_CPUS = 512,
-	MAX_CGROUP_DEPTH = 16,
 };
 
 struct any_record {
@@ -63,23 +60,10 @@ struct cpu_state {
 	struct queue_record sightings[MAX_THROTTLED_CPUS];
 };
 
-struct limits {
-	u64 quota;
-	u64 period;
-	u64 burst;
-	u64 shares;
-};
-
 struct known_group {
 	u64 signature;
 	u32 above_target;
 	u32 limits_target;
-};
-
-struct watched_timer {
-	u64 group;
-	u32 id;
-	u32 is_period;
 };
 
 struct socket_state {
@@ -101,8 +85,5 @@ MAP(cpus, percpu_array, u32, struct cpu_state, 1);
 MAP(threads, array, u32, struct thread_slot, THREAD_SLOTS);
 MAP(members, hash, u32, u32, 32768);
 MAP(groups, lru_hash, u32, struct known_group, 16384);
-MAP(timers, hash, u64, struct watched_timer, 16384);
 MAP(sockets, lru_hash, u64, struct socket_state, 131072);
 MAP(ports, lru_hash, struct served_port, u32, 4096);
-
-#define ONLY_ENTRY(map) ({ u32 zero_ = 0; LOOKUP(map, &zero_); })

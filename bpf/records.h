@@ -234,3 +234,29 @@ struct settings {
 	u64 clock_offset; /* CLOCK_MONOTONIC minus the run queues' clock */
 	u64 clock_offset_at;
 };
+
+/* For `top`, whose counters are never recorded. */
+enum {
+	TOP_GROUPS = 16384,
+	TOP_UNIT = 16, /* nanoseconds */
+	TOP_STEPS = 64,
+	TOP_BUCKETS = 1600,
+	TOP_COARSENING = 64, /* bursts have a bucket for this many */
+	TOP_RECENT = 32,
+};
+
+struct group_counters {
+	u64 watched_since;
+	u64 timers_watched_at;
+	u64 cpu;
+	u64 waited;
+	u64 stalled;
+	u64 bursts;
+	u64 burst_time; /* of those that are over */
+	u64 is_open;
+	u64 burst_starts[TOP_RECENT];
+	u64 burst_ends[TOP_RECENT];
+	u32 burst_lengths[25];
+	u32 _a;
+	u32 waits[TOP_BUCKETS];
+};

@@ -9,6 +9,17 @@ enum {
 	NEVER_SLEPT = 1 << 30, /* in place of a waker */
 };
 
+/* Timers see other CPUs' stamps without a fresh queue clock to compare them with. */
+INLINE void note_clock_offset(struct settings *config, u64 now, u64 clock)
+{
+	/* A queue's clock can lag but not lead, so the least offset is the true one. */
+	if ((s64)(now - clock - config->clock_offset) < 0 ||
+	    (s64)(now - config->clock_offset_at) > CLOCK_OFFSET_LIFE) {
+		config->clock_offset = now - clock;
+		config->clock_offset_at = now;
+	}
+}
+
 /* Nobody can tell yet whether the target is waiting, so the last few are kept in case. */
 INLINE void remember_holder(struct cpu_state *cpu, struct task_struct *task, u32 tid, u64 clock)
 {

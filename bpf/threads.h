@@ -4,11 +4,6 @@
 
 enum { ROLE_BITS = 3, MAX_PID_NESTING = 8, UNTIMED = 1 };
 
-INLINE u32 group_id(struct cgroup_subsys_state *css)
-{
-	return kernfs_id(PEEK(PEEK(css, cgroup), kn));
-}
-
 /* A task group starts with its css. An autogroup has no cgroup and counts as the root. */
 INLINE struct cgroup_subsys_state *cpu_css(struct task_struct *task, void *group)
 {
@@ -26,10 +21,12 @@ SHARED u32 local_number(u64 address, u32 namespace)
 	u32 depth = PEEK(pid, level);
 	char *numbers = (char *)&pid->numbers[0];
 
-	for (u32 level = 0; level < MAX_PID_NESTING && level <= depth; level++) {
+	for (u32 level = 0; level < MAX_PID_NESTING; level++) {
 		struct upid *number = (void *)(numbers + level * 2 * sizeof(u64));
 
-		if (PEEK(PEEK(number, ns), ns.inum) == namespace)
+		/* Tested here because, as part of the loop's bound, it defeats the verifier of 6.1. */
+		BARRIER_ON(depth);
+		if (level <= depth && PEEK(PEEK(number, ns), ns.inum) == namespace)
 			return PEEK(number, nr);
 	}
 	return 0;

@@ -6,11 +6,6 @@
  */
 #pragma once
 
-/* Since 6.6. Those kernels also start a throttle's clock only once it holds a task. */
-#define HAS_TOTAL HAS(struct cfs_rq, throttled_clock_self_time)
-
-enum { CLOCK_OFFSET_LIFE = 100000000 };
-
 INLINE u32 saturate(s64 age)
 {
 	return age < 0 ? 0 : age > 0xffffffff ? 0xffffffff : age;
@@ -19,17 +14,6 @@ INLINE u32 saturate(s64 age)
 INLINE u64 throttle_stamp(struct cfs_rq *queue)
 {
 	return PEEK_BITS(queue, throttled) ? PEEK(queue, throttled_clock) : 0;
-}
-
-/* Timers see other CPUs' stamps without a fresh queue clock to compare them with. */
-INLINE void note_clock_offset(struct settings *config, u64 now, u64 clock)
-{
-	/* A queue's clock can lag but not lead, so the least offset is the true one. */
-	if ((s64)(now - clock - config->clock_offset) < 0 ||
-	    (s64)(now - config->clock_offset_at) > CLOCK_OFFSET_LIFE) {
-		config->clock_offset = now - clock;
-		config->clock_offset_at = now;
-	}
 }
 
 INLINE u64 sight_queue(struct queue_record *record, struct cfs_rq *queue, u64 now, u64 clock)
@@ -68,11 +52,13 @@ INLINE struct queue_record *next_sighting(struct cpu_state *cpu)
 
 INLINE void report_sightings(void *ctx, struct cpu_state *cpu)
 {
-	u64 count = cpu->sighting_count;
+	u64 size = (u64)cpu->sighting_count * RECORD_SIZE;
 
-	BARRIER_ON(count);
-	if (count && count <= MAX_THROTTLED_CPUS && OUTPUT(ctx, cpu->sightings, count * RECORD_SIZE))
-		count_dropped(count);
+	if (!size)
+		return;
+	BARRIER_ON(size); /* the verifier must see the bound on the very register that is passed */
+	if (size <= sizeof(cpu->sightings) && OUTPUT(ctx, cpu->sightings, size))
+		count_dropped(cpu->sighting_count);
 	cpu->sighting_count = 0;
 }
 

@@ -19,6 +19,12 @@ def needs(*programs):
         unavailable(f"needs {', '.join(missing)}; scripts/test installs it")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("CGTRACE_GUEST"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("only_guest")])
+        items[:] = [item for item in items if not item.get_closest_marker("only_guest")]
+
+
 @pytest.fixture
 def lab(tmp_path):
     if os.geteuid():

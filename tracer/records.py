@@ -13,12 +13,19 @@ _HEADER = re.sub(r"/\*.*?\*/", "", (BPF_DIRECTORY / "records.h").read_text(), fl
 _TYPES = {"u8": "u1", "u16": "<u2", "u32": "<u4", "u64": "<i8"}
 
 
-def _layout(body: str) -> np.dtype[Any]:
-    fields = re.findall(r"(\w+) (\w+)(?:\[(\d+)\])?;", body)
-    return np.dtype([(name, f"S{length}" if length else _TYPES[kind]) for kind, name, length in fields])
-
-
 C = SimpleNamespace(**{name: int(value) for name, value in re.findall(r"(\w+) = (\d+),", _HEADER)})
+
+
+def _field(kind: str, name: str, length: str) -> tuple[Any, ...]:
+    if kind == "char":
+        return name, f"S{length}"
+    return (name, _TYPES[kind], (int(vars(C).get(length, length)),)) if length else (name, _TYPES[kind])
+
+
+def _layout(body: str) -> np.dtype[Any]:
+    return np.dtype([_field(*each) for each in re.findall(r"(\w+) (\w+)(?:\[(\w+)\])?;", body)])
+
+
 STRUCTS = {name: _layout(body) for name, body in re.findall(r"struct (\w+) \{(.*?)\};", _HEADER, re.S)}
 RECORDS = {name.removesuffix("_record"): kind for name, kind in STRUCTS.items() if name.endswith("_record")}
 KINDS = {getattr(C, f"KIND_{name.upper()}"): name for name in RECORDS}

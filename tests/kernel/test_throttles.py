@@ -42,6 +42,7 @@ def assert_matches_schedstat(recording, before, after, figure):
     assert (ran, waited) == pytest.approx((running, waiting), rel=0.02)
 
 
+@pytest.mark.bcc
 @pytest.mark.parametrize(
     ("threads", "rhythm", "on_parent"),
     [(1, (), False), (2 * os.cpu_count(), (), False), (2, (), True), (3, (3, 9), False)],
@@ -66,6 +67,7 @@ def test_throttles_sum_to_cpu_stat(lab, figure, threads, rhythm, on_parent):
     assert_matches_schedstat(recording, before, schedstat(spinner.pid), figure)
 
 
+@pytest.mark.bcc
 def test_nested_limits_are_told_apart_and_counted_once(lab, figure):
     pod = lab.cgroup(50)
     container, sidecar = lab.cgroup(20, pod), lab.cgroup(parent=pod)

@@ -11,12 +11,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from hatch_build import ROOT, compile_bpf
+
 CACHE = ROOT / ".cache" / "kernels"
 PACKAGES = {"6.1": "amd64", "6.12": "6.12-amd64"}  # Debian 12's linux-image-* and linux-headers-*
 MODULES = (
-    *("virtio", "virtio_ring", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci"),
-    *("netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "overlay"),
+    *("virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci"),
+    *("fscache", "netfs", "9pnet", "9pnet_virtio", "9p", "overlay"),
 )
 MOUNT_CGROUPS = {
     1: "mount -t tmpfs none . && cd $PWD && for c in cpu memory; do mkdir $c; mount -t cgroup -o $c none $c; done",
@@ -99,10 +100,10 @@ def boot(guest, command):
     with tempfile.TemporaryDirectory() as work:
         qemu = [
             *("timeout", str(LONGEST_RUN), "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", str(guest.cpus)),
-            *("-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
+            *("-cpu", "Nehalem", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
             *("-kernel", next(image.glob("boot/vmlinuz-*")), "-initrd", initramfs(Path(work, "root"), image, "\n".join(job))),
-            *("-append", f"console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off tsc=reliable {guest.boot}"),
+            *("-append", f"console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off tsc=reliable {guest.boot}"),
         ]
         passed = False
         with subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace") as machine:
@@ -118,6 +119,8 @@ def main(arguments):
     if unknown := set(names) - set(GUESTS):
         sys.exit(f"no guest {', '.join(unknown)}; choose from {', '.join(GUESTS)}")
     failed = []
+    CACHE.mkdir(parents=True, exist_ok=True)
+    compile_bpf(ROOT / "tests/programs/throttle_probe.bpf.c", ROOT / ".cache/throttle_probe.o")
     for name in names:
         print(f"Guest {name}", flush=True)
         chosen = "bcc" if GUESTS[name].without_btf else "guest"

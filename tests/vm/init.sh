@@ -2,7 +2,9 @@
 # PID 1 of a guest: enters a throwaway copy of the host's root and runs /job.
 /bin/busybox --install -s /bin
 mkdir -p /lower /upper /root
-for module in /modules/*; do insmod "$module"; done
+for pass in 1 2; do # kernels differ in which depends on which
+	for module in /modules/*; do insmod "$module" 2>/dev/null; done
+done
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /lower
 mount -t tmpfs none /upper
 mkdir /upper/files /upper/work
@@ -14,4 +16,4 @@ mount -t tracefs none /root/sys/kernel/tracing
 mkdir -p /root/dev/shm
 ip link set lo up
 cp /job /root/job
-exec switch_root /root /bin/sh -c 'sh /job; echo "guest status $?"; echo o >/proc/sysrq-trigger; sleep 60'
+exec switch_root /root /bin/sh -c 'sh /job; echo "guest status $?"; echo o >/proc/sysrq-trigger; while :; do :; done'

@@ -4,6 +4,7 @@ import math
 import posixpath
 import shlex
 
+from tracer.host.cgroups import weight_of
 from tracer.host.containers import UNIT_SUFFIXES, container_id, pod_id
 from tracer.recording.chunk import Header
 from tracer.units import US, show_cpus
@@ -42,11 +43,11 @@ def set_limit(header: Header, path: str, cpus: float, period: int) -> str:
 
 
 def set_weight(header: Header, path: str, shares: int) -> str:
-    weight = max(round(shares * 100 / 1024), 1)
+    weight = weight_of(shares)
     file, value = ("cpu.weight", weight) if header.cgroup_version == 2 else ("cpu.shares", shares)
     managed = _managed(path, f"requests.cpu: {show_cpus(shares / 1024)}", f"--cpu-shares {shares}", f"CPUWeight={weight}")
     return managed or write_command(header, path, file, value)
 
 
 def show_weight(header: Header, shares: int) -> str:
-    return f"cpu.weight {max(round(shares * 100 / 1024), 1)}" if header.cgroup_version == 2 else f"cpu.shares {shares}"
+    return f"cpu.weight {weight_of(shares)}" if header.cgroup_version == 2 else f"cpu.shares {shares}"

@@ -9,12 +9,11 @@ from tracer.analysis.pipeline import Pipeline, Step
 from tracer.analysis.requests import Latencies, RequestStats
 from tracer.analysis.spenders import Spenders
 from tracer.analysis.usage import Usage
-from tracer.host.cgroups import CpuLimits
+from tracer.host.cgroups import NO_LIMITS, CpuLimits
 from tracer.host.containers import short_name
 from tracer.recording.chunk import Chunk
 from tracer.tables import Json
 
-NO_LIMITS = CpuLimits(0, 0, 0, 0)
 
 
 class Evidence:

@@ -7,7 +7,6 @@ import numpy as np
 from tracer import tables
 from tracer.analysis import findings
 from tracer.analysis.evidence import Evidence
-from tracer.analysis.histogram import Histogram
 from tracer.analysis.intervals import lengths
 from tracer.analysis.verdict import decide
 from tracer.host.cgroups import CpuLimits
@@ -19,7 +18,7 @@ WORST_BURSTS = 10
 LISTED_NAMES = 20
 
 
-def describe_cgroup(path: str, limits: CpuLimits, runqueue: Histogram, **measured: int | float | None) -> Json:
+def describe_cgroup(path: str, limits: CpuLimits, runqueue: Json, **measured: int | float | None) -> Json:
     return {
         "path": path,
         "name": short_name(path),
@@ -28,16 +27,17 @@ def describe_cgroup(path: str, limits: CpuLimits, runqueue: Histogram, **measure
         "burst_us": limits.burst // US if limits.quota else None,
         "shares": limits.shares or None,
         **measured,
-        "runqueue_ns": {"count": runqueue.count, "sum": int(runqueue.sums.sum()), **runqueue.percentiles(50, 99)},
+        "runqueue_ns": runqueue,
     }
 
 
 def _cgroup(evidence: Evidence, group: int, bursts: Table) -> Json:
     own, check = lengths(bursts)[bursts["group"] == group], evidence.crosscheck.compare(group)
+    waits = evidence.usage.runqueue_under(group)
     described = describe_cgroup(
         evidence.path(group),
         evidence.limits(group),
-        evidence.usage.runqueue_under(group),
+        {"count": waits.count, "sum": int(waits.sums.sum()), **waits.percentiles(50, 99)},
         cpu_ns=evidence.usage.cpu[group],
         average_use=evidence.average_use(group),
         throttled_ns=evidence.usage.throttled[group],

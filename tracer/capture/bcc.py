@@ -57,14 +57,16 @@ def open_bcc() -> Any:
     return open_library(ffi, (find_library("bcc") or "libbcc.so.0",), fix)
 
 
-def scheduler_header() -> Path | None:
+def scheduler_header() -> Path:
     modules = Path("/lib/modules", os.uname().release)
-    trees = [os.environ.get("BCC_KERNEL_SOURCE") or modules / "source", modules / "build"]
-    return next((header for tree in trees if (header := Path(tree, "include/linux/sched.h")).exists()), None)
+    for tree in (os.environ.get("BCC_KERNEL_SOURCE") or modules / "source", modules / "build"):
+        if (header := Path(tree, "include/linux/sched.h")).exists():
+            return header
+    raise CgtraceError(f"BCC needs the headers of kernel {os.uname().release}; {HEADERS_FIX}")
 
 
 def _source() -> str:
-    declared = "".join((BPF_DIRECTORY / name).read_text() for name in ("maps.h", "bcc.h"))
+    declared = "".join((BPF_DIRECTORY / name).read_text() for name in ("common.h", "maps.h", "bcc.h"))
     maps = re.findall(r"^MAP\((\w+), (\w+), ([\w ]+), ([\w ]+), (\w+)\);", declared, re.M)
     tables = "".join(TABLE.format(*each) for each in maps) + EVENTS
     return (BPF_DIRECTORY / "bcc.c").read_text().replace("/* TABLES */", tables)
@@ -73,7 +75,7 @@ def _source() -> str:
 def _flags(header: Path) -> list[str]:
     fields = header.read_text()
     probes = {"HAS_SCHED_DELAYED": r"\bsched_delayed;", "HAS_TASK_CPU": r"Current CPU: \*/\s+unsigned int\s+cpu;"}
-    return [f"-I{BPF_DIRECTORY}", "-w", *(f"-D{name}" for name, field in probes.items() if re.search(field, fields))]
+    return [f"-I{BPF_DIRECTORY}", "-Werror=implicit-function-declaration", *(f"-D{name}" for name, field in probes.items() if re.search(field, fields))]
 
 
 @contextmanager
@@ -95,9 +97,7 @@ class BccProbes(Probes):
     def __init__(self) -> None:
         lib = self._lib = open_bcc()
         super().__init__(ffi, lib.bpf_lookup_elem, lib.bpf_update_elem, lib.bpf_get_next_key)
-        if not (header := scheduler_header()):
-            raise CgtraceError(f"BCC needs the headers of kernel {os.uname().release}; {HEADERS_FIX}")
-        flags = [ffi.new("char[]", os.fsencode(flag)) for flag in _flags(header)]
+        flags = [ffi.new("char[]", os.fsencode(flag)) for flag in _flags(scheduler_header())]
         with _quietly():
             self._module = lib.bpf_module_create_c_from_string(_source().encode(), 0, flags, len(flags), True, ffi.NULL)
         if not self._module:

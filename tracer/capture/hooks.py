@@ -25,6 +25,10 @@ TRACE_FEATURES: Features = {
     "requests": [_SOCKET_TRACEPOINTS, Hooks(("sock_def_readable", *_INET_CALLS), (*_OTHER_CALLS, "inet_sock_set_state"))],
     "idle threads": [Hooks(("census",))],
 }
+TOP_FEATURES: Features = {
+    CORE: [Hooks(("sched_switch", "sched_migrate_task", "hrtimer_expire_entry"))],
+    "idle threads": [Hooks(("census",))],
+}
 
 
 def _around(calls: tuple[str, ...]) -> dict[str, str]:

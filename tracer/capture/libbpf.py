@@ -41,6 +41,7 @@ ffi.cdef("""
     int bpf_obj_get_info_by_fd(int, void *, uint32_t *);
     int bpf_map_lookup_elem(int, const void *, void *);
     int bpf_map_update_elem(int, const void *, const void *, uint64_t);
+    int bpf_map_delete_elem(int, const void *);
     int bpf_map_get_next_key(int, const void *, void *);
 """)
 
@@ -117,6 +118,9 @@ class LibbpfProbes(Probes):
 
     def descriptor(self, table: str) -> int:
         return int(self._lib.bpf_object__find_map_fd_by_name(self._object, table.encode()))
+
+    def delete(self, table: str, key: int) -> None:
+        self._lib.bpf_map_delete_elem(self.descriptor(table), key.to_bytes(8, "little"))
 
     def attach(self) -> None:
         self.cleanup.callback(lambda: self._detach(list(self._links)))

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from tracer.host import cgroups, containers
 from tracer.host.target import Target, cgroup_target, process_target
 from tracer.recording.chunk import Chunk
 from tracer.recording.writer import Writer
-from tracer.units import show_size, show_time
+from tracer.units import SECOND, show_size, show_time
 
 
 class Stop:
@@ -31,6 +32,10 @@ class Stop:
 
     def request(self, number: int, frame: object = None) -> None:
         self.signal = number
+
+    def wait_until(self, monotonic_ns: int) -> None:
+        while not self.signal and (left := monotonic_ns - time.monotonic_ns()) > 0:
+            time.sleep(min(left / SECOND, 0.1))
 
     def __call__(self) -> bool:
         return bool(self.signal)

@@ -39,6 +39,9 @@ class CpuLimits:
     shares: int
 
 
+NO_LIMITS = CpuLimits(0, 0, 0, 0)
+
+
 def read_value(file: Path) -> str | None:
     """None if the controller is off, or the cgroup has just been removed."""
     try:
@@ -75,21 +78,36 @@ def cpu_hierarchy() -> Hierarchy:
     return found
 
 
-def locate(name: str) -> tuple[Hierarchy, Path]:
+def locate(name: str, also: Hierarchy | None = None) -> tuple[Hierarchy, Path]:
     """A cgroupfs directory, or a path as /proc/PID/cgroup prints it."""
     given, cpu, everything = Path(name).resolve(), cpu_hierarchy(), hierarchies()
     path = "/" + re.sub(r"^\d+:[^:]*:", "", name).strip("/")
     for hierarchy in sorted(everything, key=lambda each: -len(each.mount.parts)):
         if given.is_relative_to(hierarchy.mount) and given.is_dir():
-            if hierarchy == cpu or hierarchy.version == 2:
+            if hierarchy in (cpu, also) or hierarchy.version == 2:
                 return hierarchy, given
             path = hierarchy.path(given)
             break
-    for hierarchy in (cpu, *(each for each in everything if each.version == 2)):
+    for hierarchy in (cpu, *(each for each in everything if each.version == 2 or each == also)):
         directory = hierarchy.directory(path)
         if name and directory and directory.is_dir():
             return hierarchy, directory
     raise CgtraceError(f"no cgroup {name} under {cpu.mount}; `cgtrace limits` lists those that exist")
+
+
+def locate_in(hierarchy: Hierarchy, name: str | None) -> Path:
+    """The same cgroup's directory in this hierarchy; without a name, the top."""
+    if name is None:
+        return hierarchy.mount
+    home, found = locate(name)
+    directory = hierarchy.directory(home.path(found))
+    if not directory or not directory.is_dir():
+        raise CgtraceError(f"{name} has no cgroup under {hierarchy.mount}; `cgtrace limits` lists those that do")
+    return directory
+
+
+def weight_of(shares: int) -> int:
+    return max(round(shares * 100 / 1024), 1)
 
 
 def subtree(directory: Path) -> list[Path]:

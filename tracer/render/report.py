@@ -2,15 +2,12 @@
 
 from tracer.analysis.attribution import PARTS
 from tracer.host.containers import short_name
+from tracer.host.reservations import cpus_of
 from tracer.render.layout import page, paragraph, table
 from tracer.tables import Json
 from tracer.units import MS, SECOND, counted, show_cpus, show_share, show_time
 
 BURSTS, CGROUPS, BREAKDOWN, NAMES = 3, 6, 5, 3
-
-
-def limit_of(cgroup: Json) -> str:
-    return show_cpus(cgroup["quota_us"] / cgroup["period_us"] if cgroup["quota_us"] and cgroup["period_us"] else None)
 
 
 def findings(verdict: Json) -> list[str]:
@@ -71,7 +68,7 @@ def cgroup_table(cgroups: list[Json], duration: int) -> list[str]:
     rows = [
         [
             each["name"],
-            limit_of(each),
+            show_cpus(cpus_of(each)),
             show_cpus(each["cpu_ns"] / max(duration, 1)),
             show_time(each["stalled_ns"]),
             f"{each['bursts']:,}",

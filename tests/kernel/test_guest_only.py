@@ -1,0 +1,91 @@
+"""Tests that hook kernel functions or change the whole machine."""
+
+import os
+import struct
+import time
+from pathlib import Path
+
+import pytest
+
+from hatch_build import ROOT
+from tests import client
+from tests.kernel.checks import assert_matches_cpu_stat
+from tests.lab import MS, cgtrace, refusal, wait_until
+from tracer.capture.hooks import CORE, Hooks
+from tracer.capture.libbpf import LibbpfProbes
+
+pytestmark = [pytest.mark.kernel, pytest.mark.only_guest]
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("rhythm", [(), (3, 9)], ids=["busy", "sleepy"])
+def test_each_throttle_matches_a_probe_on_the_kernels_function(lab, figure, rhythm):
+    group = lab.cgroup(30)
+    spinner = lab.spinner(group, 3, 2, *rhythm)
+    group.wait_until_unthrottled()
+    probe = LibbpfProbes(str(ROOT / ".cache" / "throttle_probe"), {CORE: [Hooks(("entering", "leaving"))]})
+    with probe.cleanup:
+        probe.attach()
+        with lab.recording("--pid", spinner.pid) as recording:
+            spinner.run()
+            group.wait_until_unthrottled()
+        truth, key = [], None
+        while key := probe.key_after("ended", key):
+            truth.append(struct.unpack("<4Q", probe.lookup("ended", key, 32)))
+    origin = recording.timeline["origin"]["monotonic_ns"]
+    expected = sorted((cpu, end - origin, length) for _, cpu, end, length in truth)
+    traced = sorted((each["cpu"], each["end_ns"], each["end_ns"] - each["start_ns"]) for each in recording.timeline["throttles"])
+    assert {each[0] for each in truth} == {group.directory.stat().st_ino}
+    assert [each[0] for each in traced] == [each[0] for each in expected]
+    end_errors, length_errors = ([abs(a[i] - b[i]) for a, b in zip(traced, expected, strict=True)] for i in (1, 2))
+    figure("throttles", f"{len(traced)}, worst length error {max(length_errors) / 1000:.0f} µs")
+    assert max(length_errors) < MS
+    assert sorted(end_errors)[len(end_errors) // 2] < MS  # an emulated CPU can be paused between the two stamps
+
+
+@pytest.mark.guest
+def test_a_cpu_goes_offline_and_comes_back(lab, figure):
+    group, switch = lab.cgroup(20), Path("/sys/devices/system/cpu/cpu1/online")
+    spinner = lab.spinner(group, 2)
+    group.wait_until_unthrottled()
+    before = group.throttled_ns()
+    lab.callback(switch.write_text, "1")
+    with lab.recording("--pid", spinner.pid) as recording:
+        spinner.go()
+        for state in "01":
+            periods = group.stat()["nr_throttled"]
+            wait_until(lambda periods=periods: group.stat()["nr_throttled"] > periods + 3, "it is throttled")
+            switch.write_text(state)
+        wait_until(lambda: group.stat()["nr_throttled"] > periods + 25, "it is throttled")
+        spinner.kill()
+        group.wait_until_unthrottled()
+    assert_matches_cpu_stat(recording.cgroup(group)["throttled_ns"], group.throttled_ns() - before, 0.01, figure)
+    assert recording.summary["lost_events"] == 0
+
+
+@pytest.mark.guest
+def test_a_step_of_the_wall_clock_moves_nothing(lab):
+    server, log = lab.server(lab.cgroup()), lab.directory / "log.csv"
+    lab.callback(lambda: time.clock_settime(time.CLOCK_REALTIME, time.time() - 3600))
+    with lab.recording("--pid", server.pid) as recording:
+        client.back_to_back(server.address, ["sleep 50"] * 10)
+        time.clock_settime(time.CLOCK_REALTIME, time.time() + 3600)
+        timings = client.back_to_back(server.address, ["sleep 50"] * 30)
+    assert recording.summary["requests"]["count"] == 40
+    assert recording.summary["duration_ns"] < 60_000 * MS
+    wall = time.time_ns() - time.monotonic_ns()
+    log.write_text("start_ns,duration_ns\n" + "".join(f"{wall + start},{latency}\n" for start, latency in timings))
+    assert recording.report("--requests", log)["requests"]["matched"] == 30
+
+
+@pytest.mark.guest
+def test_top_covers_the_whole_host(lab):
+    group = lab.cgroup(20)
+    lab.hog(group)
+    assert cgtrace("top", "--duration", "2s").stdout.splitlines()[2].startswith(group.path)
+
+
+@pytest.mark.bcc
+def test_without_btf_auto_picks_bcc_and_libbpf_says_why_not(lab):
+    assert "--loader bcc" in refusal("--pid", os.getpid(), "--loader", "libbpf")
+    assert "through bcc" in cgtrace("doctor").stdout

@@ -1,0 +1,126 @@
+"""top, serve and limits."""
+
+import json
+import re
+import signal
+import subprocess
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+from tests.conftest import needs
+from tests.lab import CGTRACE, CPU_ROOT, IS_V2, MS, cgtrace, free_port, is_listening, refusal, schedstat, wait_until
+
+pytestmark = pytest.mark.kernel
+DEPLOY = Path(__file__).parents[2] / "deploy"
+GIGABYTE = 1000 << 20
+
+
+def fetch(port, path):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as response:
+        return response.read().decode()
+
+
+def started(lab, *arguments):
+    process = lab.spawn([*CGTRACE, *arguments], stderr=subprocess.PIPE)
+    process.greeting = process.stderr.readline()
+    assert "Ctrl-C" in process.greeting
+    return process
+
+
+@pytest.mark.guest
+def test_top_matches_the_kernel_and_leaves_throttling_out_of_the_queue(lab, figure):
+    parent = lab.cgroup()
+    limited, crowded = lab.cgroup(20, parent), lab.cgroup(parent=parent)
+    spinners = lab.spinner(limited, 1, 2), lab.spinner(crowded, 3, 1, prefix=["taskset", "-c", 0])
+    limited.wait_until_unthrottled()
+    top = started(lab, "top", "--cgroup", parent.path, "--json")
+    throttled, before = limited.throttled_ns(), schedstat(spinners[1].pid)
+    for spinner in spinners:
+        spinner.run()
+    limited.wait_until_unthrottled()
+    top.send_signal(signal.SIGINT)
+    entries = {each["path"]: each for each in json.load(top.stdout)["cgroups"]}
+    assert next(iter(entries)) == limited.path
+    stalled, queued, throttled = entries[limited.path], entries[crowded.path], limited.throttled_ns() - throttled
+    figure("stall against cpu.stat", f"{stalled['stalled_ns'] / throttled - 1:+.2%}")
+    assert stalled["throttled_ns"] == throttled
+    assert stalled["stalled_ns"] == pytest.approx(throttled, rel=0.03)
+    assert stalled["bursts"] == pytest.approx(20, abs=2)
+    assert stalled["runqueue_ns"]["sum"] < 0.1 * throttled
+    ran, waited = (sum(now[i] - before[tid][i] for tid, now in schedstat(spinners[1].pid).items()) for i in (0, 1))
+    assert (queued["cpu_ns"], queued["runqueue_ns"]["sum"]) == pytest.approx((ran, waited), rel=0.03)
+    assert queued["runqueue_ns"]["p99"] > MS
+    assert entries[parent.path]["cpu_ns"] == queued["cpu_ns"] + stalled["cpu_ns"]
+
+
+def test_top_prints_plain_lines_as_cgroups_come_and_go(lab):
+    parent = lab.cgroup()
+    lab.hog(lab.cgroup(10, parent))
+    top = started(lab, "top", "--cgroup", parent.path, "--sort", "name")
+    newcomer = lab.cgroup(20, parent, "newcomer")
+    lab.hog(newcomer)
+    line = next(line for line in top.stdout if "newcomer" in line and " ms " in line)
+    assert "200m" in line
+    assert "\x1b" not in line
+    newcomer.remove()
+    assert any(" of 2 cgroups" in line for line in top.stdout)
+
+
+def test_serve_passes_promtool_and_a_real_scrape(lab):
+    needs("prometheus", "promtool")
+    parent = lab.cgroup()
+    group = lab.cgroup(20, parent, 'odd "name" \\')
+    lab.hog(group)
+    serve = started(lab, "serve", "--cgroup", parent.path, "--listen", ":0")
+    port, own_port = int(re.search(r"127\.0\.0\.1:(\d+)", serve.greeting)[1]), free_port()
+    assert "choose another" in refusal("serve", "--cgroup", parent.path, "--listen", f"127.0.0.1:{port}")
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(DEPLOY / "alerts.yml")],
+        "scrape_configs": [{"job_name": "cgtrace", "static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}],
+    }
+    (lab.directory / "config.yml").write_text(json.dumps(config))
+    options = ["--config.file=config.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{own_port}"]
+    prometheus = lab.spawn(["prometheus", *options], cwd=lab.directory, stderr=subprocess.PIPE)
+    assert any("ready to receive" in line for line in prometheus.stderr) and is_listening(own_port)
+
+    query = "/api/v1/query?query=irate(cgtrace_stalled_seconds_total[1m])"
+    (series,) = wait_until(lambda: json.loads(fetch(own_port, query))["data"]["result"], "it has scraped twice")
+    assert series["metric"]["cgroup"] == group.path
+    assert float(series["value"][1]) == pytest.approx(0.8, abs=0.15)
+    rules = wait_until(lambda: json.loads(fetch(own_port, "/api/v1/rules"))["data"]["groups"][0]["rules"], "it has rules")
+    assert rules[0]["name"] == "CgroupStalledByCpuLimit"
+    metrics = fetch(port, "/metrics")
+    subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
+    assert re.search(r"cgtrace_burst_seconds_bucket\{.*le=\"0.067108864\"\} [01]\.0", metrics)
+    group.remove()
+    assert "odd" not in fetch(port, "/metrics")
+
+
+def test_the_alert_fires_on_time_stalled():
+    needs("promtool")
+    subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alerts_test.yml")], check=True)
+
+
+@pytest.mark.guest
+def test_limits_totals_reservations_and_marks_the_empty(lab):
+    memory_root = CPU_ROOT if IS_V2 else CPU_ROOT.with_name("memory")
+    parent = lab.cgroup()
+    memory_parent = parent if IS_V2 else lab.cgroup(name=parent.directory.name, root=memory_root)
+    groups = [lab.cgroup(50, parent, f"container{number}") for number in range(6)]
+    lab.cgroup(20, groups[0])  # within its parent's half CPU
+    if IS_V2:
+        parent.write("cgroup.subtree_control", "+memory")
+    for group in groups:
+        memory = group if IS_V2 else lab.cgroup(parent=memory_parent, name=group.directory.name, root=memory_root)
+        memory.write("memory.low" if IS_V2 else "memory.soft_limit_in_bytes", GIGABYTE)
+    lab.spinner(groups[5])
+    powerless = ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
+    found = json.loads(cgtrace("limits", "--cgroup", parent.path, "--json", prefix=powerless).stdout)
+    assert (found["reserved"]["cpus"], found["reserved"]["memory_bytes"]) == (3, 6 * GIGABYTE)
+    assert found["overcommitted"]["cpus"] == (found["host"]["cpus"] < 3)
+    empty = {each["path"] for each in found["cgroups"] if each["reserved_but_empty"] and each["memory_reserved_bytes"]}
+    assert empty == {group.path for group in groups[:5]}
+    assert "3000m" in cgtrace("limits", "--cgroup", parent.path).stdout

@@ -1,0 +1,103 @@
+"""What works on this host, and the fix for what does not."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracer.capture import bcc, libbpf
+from tracer.capture.loaders import load_probes
+from tracer.capture.probes import require_privilege
+from tracer.errors import CgtraceError
+from tracer.host import cgroups
+
+FEATURE_FIXES = {
+    "requests": "use Linux 6.3 or later, or pass the load tool's log with --requests",
+    "throttle timers": "throttles end when a task next runs, which can be late; use a kernel with timer tracepoints",
+    "idle threads": "threads are listed once they first switch; Linux 5.8 or later lists them all",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+def _privileges() -> str:
+    require_privilege()
+    return "may load BPF programs"
+
+
+def _btf() -> str:
+    if not libbpf.KERNEL_BTF.exists():
+        raise CgtraceError("none, so tracing needs BCC; for top and serve, boot a kernel with CONFIG_DEBUG_INFO_BTF")
+    return str(libbpf.KERNEL_BTF)
+
+
+def _libbpf() -> str:
+    libbpf.open_libbpf()
+    return "installed"
+
+
+def _bcc() -> str:
+    try:
+        bcc.open_bcc()
+        bcc.scheduler_header()
+    except CgtraceError:
+        if libbpf.KERNEL_BTF.exists():
+            return "not ready, and not needed on a kernel with BTF"
+        raise
+    return "installed, with this kernel's headers"
+
+
+def _layout() -> str:
+    cpu = cgroups.cpu_hierarchy()
+    is_hybrid = cpu.version == 1 and any(each.version == 2 for each in cgroups.hierarchies())
+    return f"{'hybrid, with cpu on ' * is_hybrid}v{cpu.version} at {cpu.mount}"
+
+
+def _bandwidth() -> str:
+    mount = cgroups.cpu_hierarchy().mount
+    if any(cgroups.cpu_limits(each) for each in (mount, *mount.iterdir())):
+        return "CPU limits can be set"
+    if "cpu" in cgroups.cpu_hierarchy().controllers and not any(mount.glob("*/cpu.weight")) and not (mount / "cpu.shares").exists():
+        return "no cgroup uses the cpu controller yet, so nothing is throttled"
+    raise CgtraceError("CPU limits cannot be set, so nothing is throttled; boot a kernel with CONFIG_CFS_BANDWIDTH")
+
+
+def _lockdown() -> str:
+    mode = re.search(r"\[(\w+)]", cgroups.read_value(Path("/sys/kernel/security/lockdown")) or "")
+    if mode and mode[1] == "confidentiality":
+        raise CgtraceError("confidentiality mode keeps BPF from reading kernel memory; boot with lockdown=integrity")
+    return mode[1] if mode else "not reported by this kernel"
+
+
+def _attempt(name: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, check())
+    except CgtraceError as error:
+        return Check(name, False, str(error))
+
+
+def _hooks() -> list[Check]:
+    """Attaches the real programs for a moment, with no target."""
+    try:
+        probes = load_probes("auto")
+        with probes.cleanup:
+            probes.attach()
+    except CgtraceError as error:
+        reason = str(error).replace("`cgtrace doctor` gives the fix", "use Linux 5.10 or later; CGTRACE_DEBUG=1 shows why")
+        return [Check("tracing", False, reason)]
+    way = "tracepoints" if "sk_data_ready" in probes.hooks else "function hooks"
+    checks = [Check("tracing", True, f"throttles and waits, through {probes.loader}")]
+    checks += [Check(feature, False, f"{why}; {FEATURE_FIXES[feature]}") for feature, why in probes.missing.items()]
+    return checks if "requests" in probes.missing else [*checks, Check("requests", True, f"from sockets, through {way}")]
+
+
+def examine() -> list[Check]:
+    named = {"privileges": _privileges, "BTF": _btf, "libbpf": _libbpf, "BCC": _bcc, "cgroups": _layout}
+    named |= {"CFS bandwidth": _bandwidth, "lockdown": _lockdown}
+    return [Check("kernel", True, os.uname().release), *(_attempt(*each) for each in named.items()), *_hooks()]

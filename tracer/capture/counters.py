@@ -1,0 +1,105 @@
+"""Every cgroup's counters under one directory, from the probes that add them up in the kernel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tracer.capture.hooks import TOP_FEATURES
+from tracer.capture.libbpf import KERNEL_BTF, LibbpfProbes
+from tracer.capture.probes import require_privilege
+from tracer.errors import CgtraceError
+from tracer.host import cgroups
+from tracer.records import STRUCTS, C
+from tracer.tables import Array
+
+LAYOUT = STRUCTS["group_counters"]
+_BUCKET = np.arange(C.TOP_BUCKETS + 1)
+_SHIFT = np.maximum(_BUCKET // C.TOP_STEPS - 1, 0)
+WAIT_EDGES = (_BUCKET - _SHIFT * C.TOP_STEPS << _SHIFT) * C.TOP_UNIT
+BURST_EDGES = WAIT_EDGES[:: C.TOP_COARSENING]
+# Time on CPU and in the queue counts toward ancestors too; bursts belong to the limit that caused them.
+SHARED_UPWARD = ("cpu", "waited", "waits")
+OWN = ("stalled", "bursts", "burst_time", "burst_lengths")
+
+
+def _zeros() -> dict[str, Array]:
+    return {name: np.zeros(LAYOUT[name].shape, np.int64) for name in (*SHARED_UPWARD, *OWN)}
+
+
+@dataclass
+class Watched:
+    path: str
+    directory: Path
+    parent: "Watched | None"
+    limits: cgroups.CpuLimits
+    first_throttled: int
+    throttled: int = 0
+    totals: dict[str, Array] = field(default_factory=_zeros)
+    last_read: bytes = bytes(LAYOUT.itemsize)
+
+
+class Counters:
+    def __init__(self, probes: LibbpfProbes, hierarchy: cgroups.Hierarchy, top: Path) -> None:
+        self._probes, self._hierarchy, self._top = probes, hierarchy, top
+        self.groups: dict[int, Watched] = {}
+        self.left_out = 0
+        # Their bursts are not shown, but must be taken out of the waits below them.
+        for above in top.parents:
+            if above.is_relative_to(hierarchy.mount) and (limits := cgroups.cpu_limits(above)) and limits.quota:
+                probes.update("counters", cgroups.group_id(above) or 0, bytes(LAYOUT.itemsize))
+        self.poll()
+        probes.attach()
+        probes.take_census(list)
+
+    def poll(self) -> None:
+        for group, watched in self.groups.items():
+            self._read(group, watched)
+        present = {group: each for each in cgroups.subtree(self._top) if (group := cgroups.group_id(each))}
+        for group in self.groups.keys() - present.keys():
+            del self.groups[group]
+            self._probes.delete("counters", group)
+        self.left_out = 0
+        for group, directory in present.items():
+            limits = cgroups.cpu_limits(directory) or cgroups.NO_LIMITS
+            # On v2, a cgroup without the cpu controller is scheduled as part of its parent.
+            if group not in self.groups and (limits.period or directory == self._top):
+                self._add(group, directory, limits)
+            if watched := self.groups.get(group):
+                watched.limits = limits
+                if limits.quota and (throttled := cgroups.throttled_time(directory)) is not None:
+                    watched.throttled = max(throttled - watched.first_throttled, watched.throttled)
+
+    def _add(self, group: int, directory: Path, limits: cgroups.CpuLimits) -> None:
+        if not self._probes.update("counters", group, bytes(LAYOUT.itemsize)):
+            self.left_out += 1
+            return
+        parent = None if directory == self._top else self.groups.get(cgroups.group_id(directory.parent) or 0)
+        path = self._hierarchy.path(directory).encode(errors="surrogateescape").decode(errors="backslashreplace")
+        self.groups[group] = Watched(path, directory, parent, limits, cgroups.throttled_time(directory) or 0)
+
+    def _read(self, group: int, watched: Watched) -> None:
+        raw = bytes(self._probes.lookup("counters", group, LAYOUT.itemsize) or watched.last_read)
+        if raw == watched.last_read:
+            return
+        now, before, watched.last_read = np.frombuffer(raw, LAYOUT), np.frombuffer(watched.last_read, LAYOUT), raw
+        for name in (*SHARED_UPWARD, *OWN):
+            growth = (now[name] - before[name])[0]  # right across a 32-bit counter's wrap
+            each: Watched | None = watched
+            while each:
+                each.totals[name] = each.totals[name] + growth
+                each = each.parent if name in SHARED_UPWARD else None
+
+
+@contextmanager
+def counting(cgroup: str | None) -> Iterator[Counters]:
+    require_privilege()
+    hierarchy = cgroups.cpu_hierarchy()
+    top = cgroups.locate_in(hierarchy, cgroup)
+    if not KERNEL_BTF.exists():
+        raise CgtraceError("top and serve need a kernel with BTF; trace one target with `cgtrace --cgroup PATH`")
+    probes = LibbpfProbes("top", TOP_FEATURES)
+    with probes.cleanup:
+        yield Counters(probes, hierarchy, top)
