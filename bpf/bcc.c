@@ -13,6 +13,8 @@
 #include "threads.h"
 #include "bcc_throttles.h"
 #include "scheduler.h"
+#include "socket_table.h"
+#include "calls.h"
 #include "sockets.h"
 #include "bcc_sockets.h"
 

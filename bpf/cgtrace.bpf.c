@@ -10,6 +10,8 @@
 #include "threads.h"
 #include "throttles.h"
 #include "scheduler.h"
+#include "socket_table.h"
+#include "calls.h"
 #include "sockets.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

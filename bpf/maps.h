@@ -68,10 +68,19 @@ struct known_group {
 
 struct socket_state {
 	u64 arrived_at; /* of the oldest unread data */
+	u64 asked_at; /* outbound: when the call was sent */
+	u64 last_arrival;
+	u32 last_sequence;
+	u32 later_messages;
 	u32 sequence; /* TCP: where that data ends */
 	u32 id; /* set once the target has served it */
 	u32 drops;
 	u32 is_client;
+};
+
+struct call {
+	u64 asked_at;
+	u64 answered_at;
 };
 
 struct served_port {
@@ -86,4 +95,5 @@ MAP(threads, array, u32, struct thread_slot, THREAD_SLOTS);
 MAP(members, hash, u32, u32, 32768);
 MAP(groups, lru_hash, u32, struct known_group, 16384);
 MAP(sockets, lru_hash, u64, struct socket_state, 131072);
+MAP(calls, array, u32, struct call, THREAD_SLOTS);
 MAP(ports, lru_hash, struct served_port, u32, 4096);

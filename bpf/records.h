@@ -29,6 +29,7 @@ enum {
 	KIND_THREAD = 12,
 	KIND_GROUP = 13,
 	KIND_BATCH = 14,
+	KIND_CALL = 15,
 };
 
 /* What a thread does after a switch, or is doing when first seen. */
@@ -146,7 +147,7 @@ struct read_record {
 	u32 socket;
 	u32 tid;
 	u16 bytes; /* saturates */
-	u16 left; /* datagrams still queued */
+	u16 left; /* datagrams still queued; on a stream, later messages read with the first */
 	u64 unread; /* since the data arrived; 0 if that was not seen */
 };
 
@@ -159,6 +160,17 @@ struct send_record {
 	u32 tid;
 	u32 bytes;
 	u64 late; /* how long ago the last byte really left */
+};
+
+/* The response sent at `ts` waited on another service. */
+struct call_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 _b;
+	u32 socket;
+	u64 length;
+	u64 ended_ago;
 };
 
 struct close_record {
@@ -231,6 +243,7 @@ struct settings {
 	u32 target_group;
 	u32 target_is_unified;
 	u32 untracked; /* processes or groups for which a table had no room */
+	u64 makes_calls; /* the target has sent on a connection of its own */
 	u64 clock_offset; /* CLOCK_MONOTONIC minus the run queues' clock */
 	u64 clock_offset_at;
 };

@@ -12,6 +12,8 @@ enum {
 	TYPE_STREAM = 1,
 	PROTOCOL_TCP = 6,
 	PROTOCOL_UDP = 17,
+	SMALL_SEGMENT = 512,
+	MESSAGE_GAP = 1000000,
 	IS_CONNECTED = 1,
 	IS_CLOSED = 7,
 	IS_LISTENING = 10,
@@ -43,22 +45,6 @@ INLINE u8 inbound_transport(struct sock *sk)
 INLINE u32 socket_id(struct sock *sk)
 {
 	return LOAD(LOAD(LOAD(LOAD(sk, sk_socket), file), f_inode), i_ino);
-}
-
-INLINE struct socket_state *known_socket(struct sock *sk)
-{
-	u64 address = (u64)sk;
-
-	return LOOKUP(sockets, &address);
-}
-
-INLINE struct socket_state *add_socket(struct sock *sk)
-{
-	struct socket_state fresh = { .drops = socket_drops(sk) };
-	u64 address = (u64)sk;
-
-	UPDATE(sockets, &address, &fresh);
-	return LOOKUP(sockets, &address);
 }
 
 INLINE u16 local_port(struct sock *sk, u8 transport)
@@ -97,12 +83,24 @@ INLINE u32 queued_datagrams(struct sock *sk)
 	return LOAD(sk, sk_receive_queue.qlen) + PEEK((struct udp_sock *)sk, reader_queue.qlen);
 }
 
+/* The pieces of one request come full or close together. Small ones far apart are further requests. */
+INLINE void note_later_arrival(struct socket_state *state, u32 bytes)
+{
+	u64 now = bpf_ktime_get_ns();
+
+	if (bytes < SMALL_SEGMENT && now - state->last_arrival > MESSAGE_GAP)
+		state->later_messages++;
+	state->last_arrival = now;
+}
+
 INLINE int on_data_ready(void *ctx, struct sock *sk)
 {
 	u8 transport = inbound_transport(sk);
 
-	if (!transport)
+	if (!transport) {
+		on_reply_arrived(sk);
 		return 0;
+	}
 	struct socket_state *state = known_socket(sk) ?: add_socket(sk);
 
 	if (!state)
@@ -126,6 +124,9 @@ INLINE int on_data_ready(void *ctx, struct sock *sk)
 		is_first_unread = !state->arrived_at || state->sequence - consumed - 1 >= received - consumed;
 		if (is_first_unread)
 			state->sequence = received;
+		else
+			note_later_arrival(state, received - state->last_sequence);
+		state->last_sequence = received;
 	} else if (transport == SOCKET_UDP) {
 		if (state->id && state->id == socket_id(sk) && !state->is_client) {
 			struct arrive_record record = { .ts = bpf_ktime_get_ns(), .kind = KIND_ARRIVE, .socket = state->id };
@@ -137,8 +138,10 @@ INLINE int on_data_ready(void *ctx, struct sock *sk)
 	} else {
 		is_first_unread = LOAD(sk, sk_receive_queue.qlen) == 1;
 	}
-	if (is_first_unread)
-		state->arrived_at = bpf_ktime_get_ns();
+	if (is_first_unread) {
+		state->arrived_at = state->last_arrival = bpf_ktime_get_ns();
+		state->later_messages = 0;
+	}
 	return 0;
 }
 
@@ -162,7 +165,12 @@ INLINE int on_read(void *ctx, struct sock *sk, int bytes, int flags)
 	if (bytes <= 0 || flags & READ_TAKES_NOTHING || cached_role(tid) != ROLE_TARGET)
 		return 0;
 	u8 transport = inbound_transport(sk);
-	struct socket_state *state = transport ? known_socket(sk) ?: add_socket(sk) : NULL;
+
+	if (!transport) {
+		on_reply_read(known_socket(sk), tid);
+		return 0;
+	}
+	struct socket_state *state = known_socket(sk) ?: add_socket(sk);
 
 	if (!state)
 		return 0;
@@ -193,6 +201,8 @@ INLINE int on_read(void *ctx, struct sock *sk, int bytes, int flags)
 		report_drops(ctx, sk, state, transport);
 	} else {
 		drained = !LOAD(sk, sk_receive_queue.qlen);
+		record.left = state->later_messages;
+		state->later_messages = 0;
 	}
 	/* What is left over arrived with it, or at least no earlier. */
 	if (drained)
@@ -209,8 +219,10 @@ INLINE int on_send(void *ctx, struct sock *sk, int bytes)
 		return 0;
 	u8 transport = inbound_transport(sk);
 
-	if (!transport)
+	if (!transport) {
+		on_call_sent(known_socket(sk) ?: add_socket(sk));
 		return 0;
+	}
 	struct send_record record = {
 		.ts = bpf_ktime_get_ns(),
 		.kind = KIND_SEND,
@@ -236,6 +248,7 @@ INLINE int on_send(void *ctx, struct sock *sk, int bytes)
 		if (late > 0 && PEEK(tcp, snd_nxt) == PEEK(tcp, write_seq))
 			record.late = late;
 	}
+	report_call(ctx, &record);
 	emit(ctx, &record);
 	return 0;
 }

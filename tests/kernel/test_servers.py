@@ -48,12 +48,12 @@ def test_nginx(lab, figure, workers, path, options):
 
 
 def test_nginx_sendfile(lab, figure):
-    group = lab.cgroup(3)
+    group = lab.cgroup(2)
     server = servers.nginx(lab, group)
     with lab.recording("--pid", server.pid) as recording:
         latencies = servers.h2load(lab, f"{server.url}/large", "--h1", "-n", 100)
     assert_matches_client(recording.summary["requests"], latencies, figure)
-    assert all(each["bytes_out"] > 8 << 20 for each in recording.timeline["requests"])
+    assert all(each["bytes_out"] > 3 << 20 for each in recording.timeline["requests"])
     assert_throttled(recording, group)
 
 

@@ -39,6 +39,7 @@ def _pair(operations: Table, given_up_before: int) -> tuple[Table, Table]:
     exchanges = read | {"start": read["wire"], "read": read["ts"], "reader": read["tid"], "bytes_in": read["bytes"]}
     exchanges |= {"end": np.maximum(answer("ts"), read["ts"]), "sender": answer("tid"), "bytes_out": answer("bytes")}
     exchanges |= {"own_cpu": read["own_cpu"] + answer("own_cpu")} | dict.fromkeys(("ordinal", "overlapped", "pauses"), 0 * reads)
+    exchanges |= {name: answer(name) for name in ("call_start", "call_end")}
     return exchanges, tables.take(operations, slice(cut, None))
 
 

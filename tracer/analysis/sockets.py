@@ -42,7 +42,17 @@ class SocketTracker:
         # When the data arrived, or when the last of it left.
         merged["wire"] = merged["ts"] - np.append(read["unread"], send["late"])[order]
         merged["own_cpu"] = self._own_cpu(merged, chunk.end)
-        return merged
+        return merged | self._calls(merged, chunk.tables["call"])
+
+    @staticmethod
+    def _calls(operations: Table, calls: Table) -> Table:
+        """For each send, the span in which its request waited on another service; 0 to 0 for none."""
+        start, end = np.zeros_like(operations["ts"]), np.zeros_like(operations["ts"])
+        call, send = tables.expand(*(np.searchsorted(operations["ts"], calls["ts"], side) for side in ("left", "right")))
+        is_same = operations["socket"][send] == calls["socket"][call]
+        end[send[is_same]] = (calls["ts"] - calls["ended_ago"])[call[is_same]]
+        start[send[is_same]] = end[send[is_same]] - calls["length"][call[is_same]]
+        return {"call_start": start, "call_end": end}
 
     def _own_cpu(self, operations: Table, now: int) -> Array:
         """CPU time after a read is that request's. Other time before a send is that response's."""

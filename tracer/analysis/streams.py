@@ -11,11 +11,12 @@ from tracer.units import MS, SECOND, US
 # `reader` or `sender` is 0 where there was none. `pauses` counts idle spells in the response.
 EXCHANGE = (
     *("socket", "listener", "start", "read", "end", "reader", "sender"),
-    *("bytes_in", "bytes_out", "own_cpu", "ordinal", "overlapped", "pauses"),
+    *("bytes_in", "bytes_out", "own_cpu", "ordinal", "overlapped", "pauses", "call_start", "call_end"),
 )
 PORT_BITS = 16  # a listener is a transport and a port
 IDLE = 5 * SECOND
 HANDSHAKE = 4  # TLS overlaps the first exchanges of a connection by design
+PILED_UP = 2  # further messages in one read; a single one may be a body after its headers
 PROMPT_REPLY = 200 * US
 PAUSE = 20 * MS
 SMALL_MESSAGE = 8192  # after more than this, a pause is the client's buffer filling
@@ -32,7 +33,7 @@ class StreamPairing:
         nothing = np.zeros_like(tid)
         fresh = operations | {"start": operations["wire"], "end": operations["wire"], "last_bytes": size}
         fresh |= {"read": operations["ts"], "last": operations["ts"], "ordinal": nothing}
-        fresh |= {"overlapped": nothing, "pauses": nothing.copy()}
+        fresh |= {"overlapped": (operations["left"] >= PILED_UP).astype(np.int64), "pauses": nothing.copy()}
         fresh |= {"reader": tid * is_read, "sender": tid * ~is_read}
         fresh |= {"bytes_in": size * is_read, "bytes_out": size * ~is_read}
         both = tables.concat([self.open, fresh])
@@ -62,8 +63,10 @@ class StreamPairing:
         first, last = np.flatnonzero(begins), np.flatnonzero(tables.last_of(begins))
         merged = {name: parts[name][first] for name in ("socket", "listener", "start", "read", "reader", "ordinal")}
         merged |= {name: parts[name][last] for name in ("end", "sender", "last", "last_bytes")}
-        for name in ("bytes_in", "bytes_out", "own_cpu", "pauses", "overlapped"):
+        for name in ("bytes_in", "bytes_out", "own_cpu", "pauses"):
             merged[name] = np.add.reduceat(parts[name], first)
+        for name in ("overlapped", "call_start", "call_end"):
+            merged[name] = np.maximum.reduceat(parts[name], first)
         self._separate(merged, is_new_socket[first])
 
         is_open = tables.last_of(is_new_socket[first]) & ~np.isin(merged["socket"], closes["socket"]) & (not is_last)
