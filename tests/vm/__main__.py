@@ -100,7 +100,7 @@ def boot(guest, command):
     with tempfile.TemporaryDirectory() as work:
         qemu = [
             *("timeout", str(LONGEST_RUN), "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", str(guest.cpus)),
-            *("-cpu", "Nehalem", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
+            *("-cpu", "max", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
             *("-kernel", next(image.glob("boot/vmlinuz-*")), "-initrd", initramfs(Path(work, "root"), image, "\n".join(job))),
             *("-append", f"console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off tsc=reliable {guest.boot}"),

@@ -7,6 +7,7 @@ import numpy as np
 from tracer import tables
 from tracer.analysis.intervals import union
 from tracer.tables import Table
+from tracer.units import LONGEST_TIME
 
 PAGE = 1024  # only the newest page is rewritten as bursts grow
 
@@ -42,6 +43,13 @@ class Bursts:
                 burst = np.minimum(np.searchsorted(bursts["end"], mine["start"], "right"), count - 1)
                 pairs = np.unique((mine["request"] * count + burst)[bursts["start"][burst] < mine["end"]])
                 self._close(group, bursts | {"delayed": bursts["delayed"] + np.bincount(pairs % count, minlength=count)})
+
+    def recount(self, delayed: Table) -> None:
+        """Counts other requests instead, each in every burst of its `culprit` that it overlaps."""
+        for group in list(self._pages):
+            bursts, own = self._reopen(group, -LONGEST_TIME), tables.take(delayed, delayed["culprit"] == group)
+            begun = np.searchsorted(np.sort(own["start"]), bursts["end"])
+            self._close(group, bursts | {"delayed": begun - np.searchsorted(np.sort(own["end"]), bursts["start"], "right")})
 
     def table(self, since: int | None = None) -> Table:
         """Rows of group, start, end and delayed, in order of time. `since` may leave out older ones."""

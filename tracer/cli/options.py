@@ -89,4 +89,5 @@ def request_log(command: Command) -> Command:
     return _together(
         click.option("--requests", "log", type=FILE, metavar="LOG", help="Take the requests from a load tool's or proxy's log."),
         click.option("--clock-offset", type=Parsed("time", parse_time), help="Add this to the log's times, instead of estimating it."),
+        click.option("--service", metavar="NAME", help="The traced service, where OTLP spans have several."),
     )(command)  # fmt: skip

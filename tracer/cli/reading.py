@@ -32,6 +32,7 @@ class Reading:
     port: int | None = None
     log: Path | None = None
     clock_offset: int | None = None
+    service: str | None = None
 
     def __post_init__(self) -> None:
         if self.end is not None and self.end <= self.start:
@@ -47,7 +48,7 @@ class Reading:
         if self.log:
             from tracer.logs.join import LogJoin
 
-            join = LogJoin(self.log, evidence)
+            join = LogJoin(self.log, evidence, self.service)
             observers.append(join.add)
         with progress(f"reading {self.file}") as advance:
             chunks = takewhile(lambda chunk: self.end is None or chunk.start < self.end + LOOK_AHEAD, self.recording.chunks(advance))

@@ -1,0 +1,178 @@
+"""Reads any known log into arrays."""
+
+import gzip
+import re
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from io import BufferedIOBase
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tracer import tables
+from tracer.errors import CgtraceError
+from tracer.logs import otlp, values
+from tracer.logs.fields import BadLineError, extract, first_lines
+from tracer.logs.formats import Format
+from tracer.logs.recognise import Layout, recognise
+from tracer.tables import Table
+from tracer.units import SECOND
+
+BLOCK = 8 << 20  # also the longest line
+MOST_REQUESTS = 20_000_000
+MOST_LABELS, OTHER_LABELS = 10_000, "(other)"
+LARGEST_VALUE = 4e18
+
+
+@dataclass
+class Log:
+    name: str
+    format: Format
+    clock: values.Clock = values.Clock(None, 1, "wall")  # noqa: RUF009
+    duration_unit: int | None = None  # None: `duration` is in some unit yet to be found
+    requests: Table = field(default_factory=dict)  # time, duration, and a label's number or -1
+    labels: dict[str, int] = field(default_factory=dict)
+    cut_lines: int = 0
+
+    def number_labels(self, text: pl.Series) -> tables.Array:
+        """A query string is left out: it makes every URL differ, and can hold secrets."""
+        distinct = text.drop_nulls().unique(maintain_order=True)
+        numbers = []
+        for label in distinct.str.replace(r"\?.*", "").str.replace(r"//[^/@]*@", "//").str.slice(0, 200):
+            is_listed = label in self.labels or len(self.labels) < MOST_LABELS
+            numbers.append(self.labels.setdefault(label if is_listed else OTHER_LABELS, len(self.labels)))
+        return text.replace_strict(distinct, numbers, default=-1, return_dtype=pl.Int32).to_numpy() if numbers else np.full(len(text), -1)
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as raw:
+        stream: BufferedIOBase = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        piece = bytearray()
+        try:
+            while more := stream.read1(BLOCK):
+                piece += more
+                if len(piece) >= BLOCK:
+                    yield bytes(piece)
+                    piece.clear()
+        except EOFError:
+            pass  # cut short; its last line shows that
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise CgtraceError(f"{path} is a damaged gzip file; copy it again") from error
+        yield bytes(piece)
+
+
+def _blocks(pieces: Iterator[bytes], layout: Layout, name: str) -> Iterator[bytes]:
+    """Whole rows at a time. The last block is what follows the last newline."""
+    rest = b""
+    for piece in pieces:
+        rest += piece
+        end = rest.rfind(b"\n") + 1
+        is_quoted = layout.format.syntax == "csv" and rest.count(b'"', 0, end) % 2
+        while is_quoted and end and len(piece) >= BLOCK:  # a quoted field can span lines
+            earlier = rest.rfind(b"\n", 0, end - 1) + 1
+            is_quoted, end = is_quoted ^ rest.count(b'"', earlier, end) % 2, earlier
+        if len(rest) - end > BLOCK:
+            raise CgtraceError(f"{name} has a row of over {BLOCK >> 20} MB, or an unclosed quote; log without response bodies")
+        yield rest[:end]
+        rest = rest[end:]
+    yield rest
+
+
+class _Parser:
+    def __init__(self, log: Log, layout: Layout) -> None:
+        self._log, self._layout, self._is_first = log, layout, True
+        shape, has = layout.format, layout.fields
+        label = next((name for name in shape.labels if name in has), None)
+        names = {"time": shape.time, "duration": shape.duration, "label": label}
+        names |= {"only": shape.only and shape.only[0], "skip": shape.skip and shape.skip[0]}
+        self._wanted = {role: has[name] for role, name in names.items() if name and name in has}
+
+    def _requests(self, block: bytes) -> pl.DataFrame:
+        shape, rows = self._layout.format, extract(block, self._wanted, self._layout)
+        rows = rows.select(pl.all().str.strip_chars(' \t\r"').replace("", None))
+        keep = pl.any_horizontal(pl.col(name).is_not_null() for name in rows.columns)
+        if shape.only:
+            keep &= pl.col("only").str.contains(shape.only[1]).fill_null(True)
+        if shape.skip and "skip" in rows.columns:
+            keep &= ~pl.col("skip").str.contains(shape.skip[1]).fill_null(False)
+        if shape.syntax == "csv":  # a file that is appended to repeats its header
+            keep &= pl.col("time").str.to_lowercase().ne_missing(shape.time)
+        return rows.with_row_index("row").filter(keep)
+
+    def parse(self, block: bytes) -> Table | None:
+        if not block.strip() or (rows := self._requests(block)).is_empty():
+            return None
+        log, shape = self._log, self._layout.format
+        if self._is_first:
+            log.clock, self._is_first = values.clock_of(rows["time"], shape.time_unit), False
+            self._is_suffixed = values.with_unit(rows["duration"].head(1)).null_count() == 0
+            log.duration_unit = 1 if self._is_suffixed or (shape.duration_is_end and log.clock.unit) else shape.duration_unit
+        times = log.clock.read(rows["time"])
+        if shape.duration_is_end:
+            durations = log.clock.read(rows["duration"]) - times
+        else:
+            durations = values.with_unit(rows["duration"]) if self._is_suffixed else values.number(rows["duration"]) * float(log.duration_unit or 1)
+        found = {"time": times.to_numpy(), "duration": durations.to_numpy()}
+        for name, column in found.items():
+            if len(bad := np.flatnonzero(~((column >= 0) & (column < LARGEST_VALUE)))):
+                line = next(islice(first_lines(block, self._layout), rows["row"][int(bad[0])], None), 0)
+                value = rows[name][int(bad[0])]
+                raise BadLineError(line, f"has no {name}" if value is None else f"has {value[:40]!r} for a {name}")
+        return found | {"label": log.number_labels(rows["label"]) if "label" in rows.columns else np.full(len(rows), -1)}
+
+
+def _looks_cut(line: bytes, before: bytes, layout: Layout) -> bool:
+    """For a last line that has no newline. It may still parse, with half of its last number."""
+    if layout.format.syntax == "csv" and line.count(layout.separator.encode()) < layout.width - 1:
+        return True
+    endings = [re.search(rb"(\.\d*)?$", each.rstrip()) for each in [*before[-4000:].splitlines()[1:], line]]
+    *usual, last = [len(each[0]) if each else 0 for each in endings]
+    return len(usual) >= 5 and len(set(usual)) == 1 and last < usual[0]
+
+
+def _read_rows(log: Log, layout: Layout, pieces: Iterator[bytes]) -> Iterator[Table]:
+    parser, line, before = _Parser(log, layout), layout.first_line + 1, b""
+    for block in _blocks(pieces, layout, log.name):
+        is_unfinished = bool(block.strip()) and not block.endswith(b"\n")
+        try:
+            if is_unfinished and _looks_cut(block, before, layout):
+                raise BadLineError(0, "is cut short")
+            if found := parser.parse(block):
+                yield found
+        except BadLineError as error:
+            if not is_unfinished:
+                fix = f"mend or delete it, since the rest reads as {layout.format.name}"
+                raise CgtraceError(f"line {line + error.line} of {log.name} {error.problem}; {fix}") from error
+            log.cut_lines = 1
+        line, before = line + block.count(b"\n"), block or before
+
+
+def read_log(path: Path, service: str | None = None) -> Log:
+    if not path.exists() or path.is_dir():
+        raise CgtraceError(f"there is no log file {path}; give --requests the file that the load tool wrote")
+    pieces = _pieces(path)
+    head = next(pieces).removeprefix(BOM_UTF8)
+    if otlp.MARK in head[:1000]:
+        log = Log(str(path), otlp.FORMAT, duration_unit=1)
+        spans, log.cut_lines = otlp.server_spans(chain([head], pieces), log.name, service)
+        batches = iter([{name: spans[name].to_numpy() for name in ("time", "duration")} | {"label": log.number_labels(spans["label"])}])
+    else:
+        layout = recognise(str(path), head[: 1 << 20].decode(errors="replace"))
+        log = Log(str(path), layout.format)
+        rows = b"".join(head.split(b"\n", layout.first_line)[layout.first_line :])
+        batches = _read_rows(log, layout, chain([rows], pieces))
+    found, count = [], 0
+    for batch in batches:
+        found.append(batch)
+        if (count := count + tables.size(batch)) > MOST_REQUESTS:
+            raise CgtraceError(f"{path} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced")
+    if not count:
+        raise CgtraceError(f"{path} reads as {log.format.name} but holds no requests; check that the load ran")
+    log.requests = tables.concat(found)
+    if log.clock.unit and count > 1 and not (np.round(log.requests["time"] / 1000) % (SECOND // 1000)).any():
+        raise CgtraceError(f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}")
+    return log
