@@ -1,0 +1,67 @@
+"""cgtrace whatif"""
+
+import re
+from typing import Any
+
+import click
+
+from tracer.analysis.gates import PERCENTILES, Gate, parse_gate
+from tracer.analysis.whatif.demand import DemandCollector
+from tracer.analysis.whatif.predict import Predictor, Question
+from tracer.cli import options
+from tracer.cli.reading import Reading
+from tracer.cli.terminal import show, show_json, suggest
+from tracer.render.whatif import render, settings
+from tracer.units import MS, NUMBER, SECOND
+
+MOST_LIMITS = 50
+MOST_CPUS = 10_000
+
+
+def _limit(text: str) -> float | None:
+    if text.strip().lower() in ("none", "max", "unlimited"):
+        return None
+    match = re.fullmatch(NUMBER + r"\s*(m|%|)", text.strip())
+    cpus = float(match[1]) / {"m": 1000, "%": 100, "": 1}[match[2]] if match else 0
+    if not 0.001 <= cpus <= MOST_CPUS:
+        raise ValueError(f"{text!r} is not a CPU limit; write it like 500m, 1.5, 150% or none")
+    return cpus
+
+
+def _target(text: str) -> Gate:
+    gate = parse_gate(text)
+    if gate.metric not in PERCENTILES or gate.is_change or not gate.operator.startswith("<"):
+        raise ValueError(f"{text!r} is not a target; write it like 'p99<20ms'")
+    return gate
+
+
+@click.command(short_help="Predict latency under other limits, and find the smallest that will do.")
+@click.argument("file", type=options.FILE)
+@click.option("--limit", "limits", type=options.Parsed("cpus", _limit), multiple=True, help="Such as 500m, 1.5 or none. Repeatable.  [default: a ladder]")
+@click.option("--period", type=options.DURATION, help="From 1ms to 1s.  [default: as recorded]")
+@click.option("--burst", type=options.TIME, help="Unused quota that may be saved up.  [default: as recorded]")
+@click.option("--target", type=options.Parsed("expr", _target), help="Find the smallest limit that meets this, such as 'p99<20ms'.")
+@options.span
+@options.as_json
+def whatif(limits: tuple[float | None, ...], period: int | None, burst: int | None, target: Gate | None, as_json: bool, **chosen: Any) -> None:
+    """Replay a recording against other quotas, periods and bursts.
+
+    \b
+    Example:
+      cgtrace whatif run.cgtrace --target 'p99<20ms'
+    """
+    if period and not MS <= period <= SECOND:
+        raise click.UsageError("the kernel takes a --period from 1ms to 1s")
+    if len(limits) > MOST_LIMITS:
+        raise click.UsageError(f"give at most {MOST_LIMITS} limits")
+    reading = Reading(**chosen)
+    collector = DemandCollector(reading.evidence)
+    reading.run(observers=[collector.add])
+    answer = Predictor(reading.evidence, collector).answer(Question(limits, period, burst, target))
+    if answer["recommended"]:
+        answer["settings"] = settings(answer["recommended"])
+    show_json(answer) if as_json else show(render(answer))
+    if target or answer["caveats"]:
+        suggest("once you have recorded again", "cgtrace", "diff", reading.file, "after.cgtrace")
+    else:
+        suggest("for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms")
