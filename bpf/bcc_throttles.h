@@ -8,7 +8,7 @@
 /* A CPU's root queue lies within a page after its struct rq, and CPUs' areas are farther apart than a zone. */
 enum { ZONE_BITS = 13, ROOT_QUEUE_WITHIN = 4096 };
 
-INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *cpu, u64 now, u64 clock)
+INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *cpu)
 {
 	if (cpu->knows_own_queue)
 		return;

@@ -48,7 +48,7 @@ SEC("iter/task") int census(struct bpf_iter__task *ctx)
 #define AFTER_READ(name) \
 	SEC("fexit/" #name) int name(u64 *ctx) { return on_read(ctx, SOCK_OF(0), ctx[4], ctx[3]); }
 #define AFTER_SEND(name, result) \
-	SEC("fexit/" #name) int name(u64 *ctx) { return on_send(ctx, SOCK_OF(0), ctx[result]); }
+	SEC("fexit/" #name) int name(u64 *ctx) { return on_hooked_send(ctx, SOCK_OF(0), ctx[result]); }
 
 SEC("fentry/sock_def_readable") int sock_def_readable(u64 *ctx)
 {

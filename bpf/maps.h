@@ -21,6 +21,7 @@ struct thread_slot {
 	u64 identity; /* what the role was worked out from, with the role in the low bits */
 	u64 woke_at; /* or was preempted; UNTIMED where schedstat has the time */
 	u64 delay;
+	u64 stamped_at;
 	u32 waker;
 	u32 tid;
 };
@@ -44,6 +45,9 @@ struct cpu_state {
 	u64 running_stack;
 	u64 address_origin; /* what ADDRESS counts from */
 	u64 switched_at; /* on the queue's clock */
+	u64 stamped_at;
+	u64 clock_offset; /* CLOCK_MONOTONIC minus the queue's clock */
+	u64 clock_offset_at;
 	u64 holder_count;
 	u32 sighting_count;
 	u32 timer_queue_count;

@@ -244,8 +244,7 @@ struct settings {
 	u32 target_is_unified;
 	u32 untracked; /* processes or groups for which a table had no room */
 	u64 makes_calls; /* the target has sent on a connection of its own */
-	u64 clock_offset; /* CLOCK_MONOTONIC minus the run queues' clock */
-	u64 clock_offset_at;
+	u64 clock_offset; /* for a CPU that has none of its own yet */
 };
 
 /* For `top`, whose counters are never recorded. */

@@ -6,18 +6,35 @@ enum {
 	/* Shorter waits are not worth naming a culprit for. */
 	NOTABLE_WAIT = 100000,
 	LARGEST_KERNEL_STACK = 65536,
+	CLOCK_SAMPLING = 1000000,
+	DRIFT_BITS = 14, /* 61 parts in a million */
+	LONGEST_LAG = 500000,
 	NEVER_SLEPT = 1 << 30, /* in place of a waker */
 };
 
-/* Timers see other CPUs' stamps without a fresh queue clock to compare them with. */
-INLINE void note_clock_offset(struct settings *config, u64 now, u64 clock)
+/*
+ * Switches are timed by the queue's clock, as schedstat and the quota are, and
+ * moved onto CLOCK_MONOTONIC. That clock can lag but not lead, so the least
+ * offset seen is the true one, give or take drift.
+ */
+INLINE u64 monotonic_time(struct cpu_state *cpu, struct settings *config, u64 clock)
 {
-	/* A queue's clock can lag but not lead, so the least offset is the true one. */
-	if ((s64)(now - clock - config->clock_offset) < 0 ||
-	    (s64)(now - config->clock_offset_at) > CLOCK_OFFSET_LIFE) {
-		config->clock_offset = now - clock;
-		config->clock_offset_at = now;
+	u64 elapsed = clock - cpu->clock_offset_at;
+
+	if (elapsed > CLOCK_SAMPLING) {
+		s64 lag = bpf_ktime_get_ns() - clock - cpu->clock_offset, drift = elapsed >> DRIFT_BITS;
+
+		cpu->clock_offset += lag < drift || lag > LONGEST_LAG || !cpu->clock_offset_at ? lag : drift;
+		cpu->clock_offset_at = clock;
+		if (!config->clock_offset)
+			config->clock_offset = cpu->clock_offset | 1;
 	}
+	return clock + cpu->clock_offset;
+}
+
+INLINE u64 later_than(u64 time, u64 earlier)
+{
+	return time > earlier ? time : earlier + 1;
 }
 
 /* Nobody can tell yet whether the target is waiting, so the last few are kept in case. */
@@ -74,7 +91,7 @@ INLINE void report_holders(void *ctx, struct task_struct *target, struct cpu_sta
 INLINE u64 end_wait(struct task_struct *task, struct thread_slot *slot, u64 now, u64 clock)
 {
 	u64 total = total_delay(task, clock), waited = total - slot->delay;
-	u64 since_waking = slot->woke_at > UNTIMED ? now - slot->woke_at : 0;
+	u64 since_waking = slot->woke_at > UNTIMED ? later_than(now, slot->woke_at) - slot->woke_at : 0;
 
 	if (!total)
 		return since_waking;
@@ -99,15 +116,19 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 	if (prev_tid && !prev_role)
 		remember_holder(cpu, prev, prev_tid, clock);
 	cpu->switched_at = clock;
-	if (!prev_role && !next_role && !cpu->running && config->clock_offset_at)
+	if (!prev_role && !next_role && !cpu->running && config->clock_offset)
 		return 0;
 
-	u64 now = bpf_ktime_get_ns(), waited = 0;
+	u64 now = later_than(monotonic_time(cpu, config, clock), cpu->stamped_at), waited = 0;
+
+	/* However the offsets err, a thread's records must stay in order. */
+	now = later_than(later_than(now, prev_slot->stamped_at), next_slot->stamped_at);
+	cpu->stamped_at = now;
 	struct switch_record record = { .ts = now, .kind = KIND_SWITCH, .cpu = bpf_get_smp_processor_id() };
 
-	note_clock_offset(config, now, clock);
 	if (prev_role || cpu->running) {
 		record.prev = cpu->running ?: prev_tid;
+		prev_slot->stamped_at = now;
 		/* A thread that execs takes its leader's id. */
 		if (!prev_role || record.prev != prev_tid || LOAD(prev, exit_state)) {
 			record.state = STATE_GONE;
@@ -116,7 +137,7 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 			prev_slot->woke_at = now;
 			prev_slot->waker = NEVER_SLEPT;
 		}
-		watch_queue(ctx, prev, cpu, now, clock);
+		watch_queue(ctx, prev, cpu);
 	}
 	if (next_role) {
 		record.next = next_tid;
@@ -127,7 +148,7 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 		}
 		next_slot->woke_at = next_slot->waker = 0;
 		cpu->running_stack = (u64)LOAD(next, stack);
-		watch_queue(ctx, next, cpu, now, clock);
+		watch_queue(ctx, next, cpu);
 	}
 	cpu->running = record.next;
 	cpu->running_role = next_role;

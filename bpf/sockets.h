@@ -253,6 +253,16 @@ INLINE int on_send(void *ctx, struct sock *sk, int bytes)
 	return 0;
 }
 
+/* A function hook misses a read that was already waiting when it was attached. The answer gives it away. */
+INLINE int on_hooked_send(void *ctx, struct sock *sk, int bytes)
+{
+	struct socket_state *state = bytes > 0 ? known_socket(sk) : NULL;
+
+	if (state && !state->id && state->arrived_at && !LOAD(sk, sk_receive_queue.qlen) && inbound_transport(sk))
+		on_read(ctx, sk, 1, 0);
+	return on_send(ctx, sk, bytes);
+}
+
 INLINE int on_state_change(void *ctx, struct sock *sk, int new_state)
 {
 	struct socket_state *state = new_state == IS_CLOSED ? known_socket(sk) : NULL;

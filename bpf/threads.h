@@ -185,7 +185,7 @@ RARE u32 classify(void *ctx, struct task_struct *task, struct thread_slot *slot,
 		*slot = (struct thread_slot){ .tid = tid, .delay = BOOKED_DELAY(PEEK, task) };
 	seen->role = find_role(task, css, config);
 	if (seen->role || was_watched) {
-		seen->now = bpf_ktime_get_ns();
+		slot->stamped_at = seen->now = bpf_ktime_get_ns();
 		seen->group = group_id(css);
 		describe_ancestry(ctx, css, seen->role == ROLE_TARGET, seen->now);
 		if (describe_thread(ctx, task, seen, config->pid_namespace))

@@ -57,7 +57,9 @@ INLINE void report_sightings(void *ctx, struct cpu_state *cpu)
 	if (!size)
 		return;
 	BARRIER_ON(size); /* the verifier must see the bound on the very register that is passed */
-	if (size <= sizeof(cpu->sightings) && OUTPUT(ctx, cpu->sightings, size))
+	if (size == RECORD_SIZE)
+		emit(ctx, cpu->sightings);
+	else if (size <= sizeof(cpu->sightings) && OUTPUT(ctx, cpu->sightings, size))
 		count_dropped(cpu->sighting_count);
 	cpu->sighting_count = 0;
 }
@@ -79,7 +81,7 @@ SHARED int sight_queues_above(u64 first_queue, u64 parent, u64 now, u64 clock)
 	return 0;
 }
 
-INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *cpu, u64 now, u64 clock)
+INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *cpu)
 {
 	if (!HAS(struct cfs_rq, throttle_count))
 		return;
@@ -92,8 +94,11 @@ INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *c
 	BARRIER_ON(index);
 	index %= QUEUE_SLOTS;
 	if (cpu->queue_signatures[index] != signature) {
+		u64 now = bpf_ktime_get_ns(); /* to be in order with the timers' sightings */
+
 		cpu->queue_signatures[index] = signature;
-		sight_queues_above((u64)PEEK(task, se.cfs_rq), (u64)PEEK(task, se.parent), now, clock);
+		sight_queues_above((u64)PEEK(task, se.cfs_rq), (u64)PEEK(task, se.parent), now,
+				   now - cpu->clock_offset);
 		report_sightings(ctx, cpu);
 	}
 }
@@ -132,7 +137,7 @@ INLINE int on_timer_entry(void *ctx, u64 address)
 		DELETE(timers, &address);
 		return 0;
 	}
-	u64 now = bpf_ktime_get_ns(), clock = now - config->clock_offset;
+	u64 now = bpf_ktime_get_ns(), clock = now - (cpu->clock_offset ?: config->clock_offset);
 	struct list_head *head = &group->cfs_bandwidth.throttled_cfs_rq, *link = PEEK(head, next);
 
 	describe_ancestry(ctx, (void *)group, true, now);

@@ -5,11 +5,13 @@ import json
 import os
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
 from tests import client
 from tests.lab import CPU_ROOT, IS_V2, PROGRAMS, cgtrace, refusal
+from tracer.host import processes
 
 pytestmark = pytest.mark.kernel
 ID = hashlib.sha256(str(os.getpid()).encode()).hexdigest()
@@ -63,7 +65,7 @@ def test_a_server_in_its_own_namespaces(lab, is_inside):
     inside = ["nsenter", "-t", pid, "--pid", "--mount", "--cgroup", f"--wd={PROGRAMS.parents[1]}"]
     recording = lab.start_recording("--pid", 1 if is_inside else pid, prefix=inside * is_inside)
     timings = client.on_schedule(server.address, client.steady("burn 1", 43, 2))
-    (tracer,) = children(recording.process.pid) if is_inside else [recording.process.pid]
+    (tracer,) = processes.with_descendants([recording.process.pid]) - {recording.process.pid} if is_inside else [recording.process.pid]
     os.kill(tracer, 15)
     assert recording.process.wait() == 0
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", "/.." if is_inside else parent.path)
@@ -72,18 +74,6 @@ def test_a_server_in_its_own_namespaces(lab, is_inside):
     assert recording.summary["threads"][0]["pid"] == (1 if is_inside else pid)
     limits = {each["path"]: each["quota_us"] for each in recording.summary["cgroups"]}
     assert limits == ({"/..": 50_000, "/": None} if is_inside else {parent.path: 50_000, own.path: None})
-
-
-def children(pid):
-    return [int(entry) for entry in os.listdir("/proc") if entry.isdigit() and f"\nPPid:\t{pid}\n" in status(entry)]  # noqa: PTH208
-
-
-def status(pid):
-    try:
-        with open(f"/proc/{pid}/status") as file:  # noqa: PTH123
-            return file.read()
-    except OSError:
-        return ""
 
 
 def test_two_containers_on_the_same_port_are_not_confused(lab):
@@ -100,7 +90,8 @@ def test_two_containers_on_the_same_port_are_not_confused(lab):
 def test_the_documented_capabilities_are_enough(lab):
     group = lab.cgroup(20)
     server = lab.server(group)
-    only = ["setpriv", "--bounding-set", "-all,+bpf,+perfmon,+ipc_lock", "--inh-caps", "-all"]
+    is_paranoid = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2
+    only = ["setpriv", "--bounding-set", "-all,+bpf,+perfmon,+ipc_lock" + ",+sys_admin" * is_paranoid, "--inh-caps", "-all"]
     with lab.recording("--pid", server.pid, prefix=only) as recording:
         client.back_to_back(server.address, ["burn 25"] * 8)
     assert (recording.verdict["cgroup"], recording.summary["requests"]["count"]) == (group.path, 8)

@@ -25,7 +25,7 @@ class Timeline:
         self.throttles = Spool("start", "end", "group", "cpu")
         self.waits = Spool("start", "end", "tid", "cpu", "throttled")
         self.stalls = Spool("start", "end", "tid", "group")
-        self.running = Spool("start", "end", "tid", "cpu", "group", "is_target")
+        self.running = Spool("start", "end", "tid", "group")
         self.refills = Spool("start", "group")
         self.request_rows = Spool(*REQUEST)
         self.labels: list[str] = []
@@ -45,8 +45,8 @@ class Timeline:
         self.request_rows.add(step.requests | catalog.places(step.requests["reader"]) | {"label": 0 * step.requests["end"] - 1})
         self._seconds.add(step)
         if self._with_running:
-            spell = step.running["spell"]
-            self.running.add(step.running | {"tid": tids[spell], "group": spells["group"][spell], "is_target": is_target[spell]})
+            running = tables.take(step.running, lengths(step.running) > 0)
+            self.running.add(running | {"tid": np.where(is_target, tids, -1)[running["spell"]], "group": spells["group"][running["spell"]]})
             self.stalls.add(of_target(step.stalls))
             self.refills.add(step.chunk.tables["period"] | {"start": step.chunk.tables["period"]["ts"]})
 

@@ -31,23 +31,25 @@ class Collector:
         self._last_time: dict[int, int] = defaultdict(int)
         self._dropped: dict[int, int] = {}
         self._skipped = 0
+        self._dead: set[int] = set()
         self.pending = 0
         self.gaps: list[tuple[int, int]] = []
         probes.cleanup.callback(lambda: [buffer.close() for buffer in self._buffers.values()])
-        self.follow_cpus()
+        self._follow_cpus()
 
-    def follow_cpus(self) -> None:
+    def _follow_cpus(self) -> None:
         online = cpu_list("online")
         size = 1 << min(max(ALL_BUFFERS // len(online), SMALLEST_BUFFER), LARGEST_BUFFER).bit_length() - 1
-        for cpu in set(online) ^ self._buffers.keys():
-            if cpu in self._buffers:  # a buffer stays dead after its CPU has been offline
-                self._drain(cpu)
-                self._poll.unregister(self._buffers[cpu].fd)
-                self._buffers.pop(cpu).close()
-            else:
-                buffer = self._buffers[cpu] = PerfBuffer(cpu, size)
-                self._probes.update("events", cpu, struct.pack("<I", buffer.fd))
-                self._poll.register(buffer.fd, select.POLLIN)
+        # A buffer stays dead after its CPU has been offline, however briefly, so it is replaced.
+        for cpu in self._buffers.keys() - set(online) | self._dead & self._buffers.keys():
+            self._drain(cpu)
+            self._poll.unregister(self._buffers[cpu].fd)
+            self._buffers.pop(cpu).close()
+        self._dead.clear()
+        for cpu in set(online) - self._buffers.keys():
+            buffer = self._buffers[cpu] = PerfBuffer(cpu, size)
+            self._probes.update("events", cpu, struct.pack("<I", buffer.fd))
+            self._poll.register(buffer.fd, select.POLLIN)
 
     @property
     def lost(self) -> int:
@@ -91,12 +93,16 @@ class Collector:
         for cpu, before, batch, after in zip(self._possible, *copies, strict=True):
             if cpu in self._buffers:
                 self._drain(cpu)
-            (first, count, _), (first_after, count_after, _) = map(BATCH_HEADER.unpack_from, (before, after))
+            (first, count, dropped), (first_after, count_after, _) = map(BATCH_HEADER.unpack_from, (before, after))
+            has_failed = first > self._next[cpu] or dropped > self._dropped.get(cpu, 0)
+            if has_failed and cpu in self._buffers and self._buffers[cpu].is_dead():
+                self._dead.add(cpu)
             if first == first_after and count <= count_after:
                 self._add_batch(cpu, batch, min(count, C.BATCH_RECORDS))
         return self._tables()
 
     def drain(self) -> None:
+        self._follow_cpus()
         for cpu in self._buffers:
             self._drain(cpu)
 

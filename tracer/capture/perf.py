@@ -12,7 +12,7 @@ from tracer.errors import CgtraceError
 
 PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 TYPE_SOFTWARE, BPF_OUTPUT, SAMPLE_RAW, WATERMARK, CLOSE_ON_EXEC = 1, 10, 1 << 10, 1 << 14, 8
-RECORD_LOST, RECORD_SAMPLE = 2, 9
+TIME_ENABLED, RECORD_SAMPLE = 1, 9
 HEAD, TAIL = 128, 129  # 64-bit words of struct perf_event_mmap_page
 
 ffi = FFI()
@@ -22,13 +22,13 @@ libc = ffi.dlopen(None)
 
 class PerfBuffer:
     def __init__(self, cpu: int, size: int) -> None:
-        attributes = struct.pack("<IIQQQQQI12x", TYPE_SOFTWARE, 64, BPF_OUTPUT, 1, SAMPLE_RAW, 0, WATERMARK, size // 4)
+        attributes = struct.pack("<IIQQQQQI12x", TYPE_SOFTWARE, 64, BPF_OUTPUT, 1, SAMPLE_RAW, TIME_ENABLED, WATERMARK, size // 4)
         if platform.machine() not in PERF_EVENT_OPEN:
             raise CgtraceError(f"cannot trace on {platform.machine()}; use an x86-64 or arm64 host")
         self.fd: int = libc.syscall(PERF_EVENT_OPEN[platform.machine()], attributes, -1, cpu, -1, CLOSE_ON_EXEC)  # type: ignore[attr-defined]
         if self.fd < 0:
             reason = os.strerror(ffi.errno)
-            raise CgtraceError(f"cannot open a perf buffer on CPU {cpu} ({reason}); run it with sudo")
+            raise CgtraceError(f"cannot open a perf buffer on CPU {cpu} ({reason}); run as root, or add CAP_SYS_ADMIN")
         try:
             self._memory = mmap.mmap(self.fd, mmap.PAGESIZE + size)
         except OSError as error:
@@ -37,7 +37,6 @@ class PerfBuffer:
             raise CgtraceError(f"cannot map a perf buffer on CPU {cpu} ({error.strerror}); {fix}") from error
         self._control = memoryview(self._memory).cast("Q")
         self._size = size
-        self.lost_samples = 0
 
     def samples(self) -> Iterator[memoryview]:
         head, tail = self._control[HEAD], self._control[TAIL]
@@ -51,9 +50,11 @@ class PerfBuffer:
             kind, size = struct.unpack_from("<I2xH", data, offset)
             if kind == RECORD_SAMPLE:
                 yield data[offset + 12 : offset + size]
-            elif kind == RECORD_LOST:
-                self.lost_samples += struct.unpack_from("<Q", data, offset + 16)[0]
             offset += size
+
+    def is_dead(self) -> bool:
+        """The time for which it has been enabled stands still."""
+        return os.read(self.fd, 16) == os.read(self.fd, 16)
 
     def close(self) -> None:
         self._control.release()

@@ -114,7 +114,6 @@ class Session:
             if now >= due + SETTLE or self._collector.pending > CHUNK_RECORDS:
                 if not self._watchlist.is_alive() and (end is None or now < end):
                     end, self.ending = now, "the target exited"
-                self._collector.follow_cpus()
                 if end is not None and now >= end:
                     self._take_census()
                 self._collect()

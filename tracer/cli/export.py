@@ -10,8 +10,26 @@ from tracer.cli import options
 from tracer.cli import output as outputs
 from tracer.cli.reading import Reading
 from tracer.cli.terminal import note, progress, suggest
-from tracer.render import timeline_json
+from tracer.errors import CgtraceError
+from tracer.render import perfetto, timeline_json
+from tracer.render.rows import published
 from tracer.units import MS
+
+
+def _export_parquet(reading: Reading, timeline: Timeline, directory: Path, force: bool) -> None:
+    try:
+        from tracer.render import parquet
+    except ImportError as error:
+        raise CgtraceError("Parquet export needs pyarrow; install cgtrace with the extra, as 'cgtrace[parquet]'") from error
+    files = {name: directory / f"{name}.parquet" for name in parquet.COLUMNS}
+    outputs.check_directory(directory, files.values(), force)
+    reading.run(timeline)
+    outputs.make_directory(directory)
+    with progress(f"writing {directory}") as timeline.progress:
+        for name, batches in published(timeline).items():
+            with outputs.whole(files[name]) as stream:
+                parquet.write(stream, name, batches, reading.evidence.header)
+    suggest(f"wrote {directory}; to query it", "duckdb", "-c", f'FROM "{files["requests"]}"')
 
 
 @click.command(short_help="Write a recording's timeline as JSON, Perfetto or Parquet.")
@@ -30,9 +48,14 @@ def export(kind: str, output: Path, force: bool, min_wait: int, **chosen: Any) -
     """
     reading = Reading(**chosen)
     timeline = Timeline(reading.evidence, min_wait, with_running=kind == "perfetto")
+    if kind == "parquet":
+        _export_parquet(reading, timeline, output, force)
+        return
     outputs.check(output, force, reading.file, reading.log)
     summary = reading.run(timeline)
     with outputs.whole(output) as stream, progress(f"writing {output}") as timeline.progress:
-        timeline_json.write(stream, timeline, summary)
-    if not outputs.is_stdout(output):
+        (perfetto if kind == "perfetto" else timeline_json).write(stream, timeline, summary)
+    if kind == "perfetto":
+        note(f"wrote {output}; open it at ui.perfetto.dev")
+    elif not outputs.is_stdout(output):
         suggest(f"wrote {output}; to read it", "jq", ".summary.verdict", output)

@@ -4,7 +4,7 @@ import os
 import secrets
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +33,22 @@ def check(path: Path, force: bool, *inputs: Path | None) -> None:
         raise CgtraceError(f"{path} exists; choose another name, or add --force to replace it")
 
 
-def hand_over(descriptor: int) -> None:
+def check_directory(directory: Path, files: Iterable[Path], force: bool) -> None:
+    if is_stdout(directory) or directory.is_file():
+        raise CgtraceError(f"this format is a file for each table, and {directory} is not a directory; give -o one")
+    for path in files if directory.is_dir() and not directory.is_symlink() else [directory]:
+        check(path, force)
+
+
+def make_directory(directory: Path) -> None:
+    if not directory.is_dir():
+        directory.mkdir()
+        descriptor = os.open(directory, os.O_DIRECTORY | os.O_NOFOLLOW)
+        _hand_over(descriptor)
+        os.close(descriptor)
+
+
+def _hand_over(descriptor: int) -> None:
     if user := invoking_user():
         with suppress(PermissionError):  # some filesystems have no owners
             os.fchown(descriptor, *user)
@@ -46,7 +61,7 @@ def _opened(path: Path, shown: Path, flags: int) -> Iterator[BinaryIO]:
     except OSError as error:
         raise CgtraceError(f"cannot write {shown}: {error.strerror}; choose another place") from error
     if flags & os.O_CREAT:
-        hand_over(descriptor)
+        _hand_over(descriptor)
     with os.fdopen(descriptor, "wb") as stream:
         yield stream
 

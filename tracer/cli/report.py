@@ -17,7 +17,7 @@ def _write_html(reading: Reading, path: Path) -> Json:
     from tracer.render.html import HtmlReport
 
     page = HtmlReport(reading.evidence)
-    summary = reading.run(page.timeline, page.observers)
+    summary = reading.run(page.timeline, [page.observe])
     with output.whole(path) as stream:
         page.write(stream, summary)
     return summary

@@ -29,6 +29,8 @@ def paragraph(text: str, first: str = "", rest: str = "", bold: bool = False) ->
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     """The first column is a name, cut from the left if room is short; the others are figures."""
     cells = [headings, *([printable(cell) for cell in row] for row in rows)]
+    if len(cells) == 1:
+        return []
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     widths[0] = min(widths[0], max(width() - sum(widths[1:]) - 2 * len(widths[1:]), NARROWEST_NAME))
     lines = []

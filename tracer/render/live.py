@@ -63,5 +63,5 @@ def screen(glance: Glance) -> str:
         paragraph("So far: " + decide(evidence).text, bold=True),
         [click.style(HEADING, dim=True), line(glance, recent[-1])],
         strips,
-        table(["WORST REQUESTS", "LATENCY", *map(str.upper, PARTS)], worst) if worst else [],
+        table(["WORST REQUESTS", "LATENCY", *map(str.upper, PARTS)], worst),
     )

@@ -8,6 +8,8 @@ from tracer.tables import Json
 from tracer.units import MS, SECOND, counted, show_cpus, show_share, show_time
 
 BURSTS, CGROUPS, BREAKDOWN, NAMES = 3, 6, 5, 3
+LATENCY_HEADINGS = ("REQUESTS", "COUNT", "DELAYED", "P50", "P90", "P99", "MAX", "TAIL THROTTLED")
+CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "P99", "MAX")
 
 
 def findings(verdict: Json) -> list[str]:
@@ -21,19 +23,22 @@ def _more(count: int, noun: str) -> list[str]:
     return [f"and {counted(count, f'more {noun}')}; --json lists them"] if count > 0 else []
 
 
-def _latencies(summary: Json) -> list[str]:
+def latency_rows(summary: Json) -> list[list[str]]:
+    """All requests, then each port's or label's."""
     if not (requests := summary["requests"]):
         return []
     parts = [(each["label"], each) for each in requests.get("labels", ())]
     if requests["source"] == "sockets":
         parts = [(f"{each['transport']} {each['port'] or ''}", each["requests"]) for each in summary["ports"] if each["requests"]]
-    shown = parts if len(parts) == 1 else [("all", requests), *parts[:BREAKDOWN]]
-    rows = [
+    return [
         [name, f"{each['count']:,}", f"{each['delayed_by_throttle']:,}", *map(show_time, each["latency_ns"].values()), show_share(each["tail"]["throttled"])]
-        for name, each in shown
+        for name, each in (parts if len(parts) == 1 else [("all", requests), *parts])
     ]
-    headings = ["REQUESTS", "COUNT", "DELAYED", "P50", "P90", "P99", "MAX", "TAIL THROTTLED"]
-    return table(headings, rows) + _more(len(parts) - BREAKDOWN, "row")
+
+
+def _latencies(summary: Json) -> list[str]:
+    rows = latency_rows(summary)
+    return table(LATENCY_HEADINGS, rows[: BREAKDOWN + 1]) + _more(len(rows) - 1 - BREAKDOWN, "row")
 
 
 def _split(summary: Json) -> list[str]:
@@ -48,7 +53,7 @@ def _split(summary: Json) -> list[str]:
         [name, *(f"{show_time(each[part])} {show_share(each[part] / max(sum(each.values()), 1)):>4}" for part in PARTS)]
         for name, each in times.items()
     ]
-    return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows) if rows else []
+    return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows)
 
 
 def _bursts(summary: Json) -> list[str]:
@@ -61,11 +66,11 @@ def _bursts(summary: Json) -> list[str]:
         ]
         for burst in summary["worst_bursts"][:BURSTS]
     ]
-    return table(["WORST BURSTS", "AT", "LENGTH", "REQUESTS DELAYED"], rows) if rows else []
+    return table(["WORST BURSTS", "AT", "LENGTH", "REQUESTS DELAYED"], rows)
 
 
-def cgroup_table(cgroups: list[Json], duration: int) -> list[str]:
-    rows = [
+def cgroup_rows(cgroups: list[Json], duration: int) -> list[list[str]]:
+    return [
         [
             each["name"],
             show_cpus(cpus_of(each)),
@@ -76,7 +81,10 @@ def cgroup_table(cgroups: list[Json], duration: int) -> list[str]:
         ]
         for each in cgroups
     ]
-    return table(["CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "P99", "MAX"], rows) if rows else []
+
+
+def cgroup_table(cgroups: list[Json], duration: int) -> list[str]:
+    return table(CGROUP_HEADINGS, cgroup_rows(cgroups, duration))
 
 
 def _culprits(summary: Json) -> list[str]:
@@ -92,12 +100,12 @@ def _culprits(summary: Json) -> list[str]:
     return listed("Quota spent by:", summary["spenders"], "cpu_ns")
 
 
-def _footer(summary: Json) -> list[str]:
+def footer_text(summary: Json) -> str:
     facts = [f"Traced {summary['target']} for {show_time(summary['duration_ns'])}", f"{counted(summary['lost_events'], 'event')} lost"]
     for key, noun, rest in (("unanswered", "request", "unanswered"), ("streams", "push stream", "left out")):
         if count := sum(port[key] or 0 for port in summary["ports"]):
             facts.append(f"{counted(count, noun)} {rest}")
-    return [line for text in ("; ".join(facts) + ".", *summary["notes"]) for line in paragraph(text)]
+    return "; ".join(facts) + "."
 
 
 def render(summary: Json) -> str:
@@ -108,5 +116,5 @@ def render(summary: Json) -> str:
         _split(summary),
         _bursts(summary),
         cgroup_table(cgroups[:CGROUPS], summary["duration_ns"] - summary["unseen_ns"]) + _more(len(cgroups) - CGROUPS, "cgroup"),
-        _culprits(summary) + _footer(summary),
+        _culprits(summary) + [line for text in (footer_text(summary), *summary["notes"]) for line in paragraph(text)],
     )

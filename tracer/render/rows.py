@@ -36,7 +36,7 @@ def _times(batch: Table, *columns: str) -> Json:
     return {f"{name}_ns": _known(batch[name]) for name in ("start", "end", *columns)}
 
 
-def _pieces(table: Table) -> Iterator[Table]:
+def pieces(table: Table) -> Iterator[Table]:
     return (tables.take(table, slice(first, first + BATCH)) for first in range(0, tables.size(table), BATCH))
 
 
@@ -64,9 +64,9 @@ def published(timeline: Timeline) -> dict[str, Iterable[Json]]:
 
     return {
         "throttles": ({"cgroup": _named(b["group"], evidence.path), "cpu": _known(b["cpu"])} | _times(b) for b in timeline.throttles),
-        "bursts": (_transposed(describe_bursts(evidence, batch)) for batch in _pieces(pipeline.bursts.table())),
+        "bursts": (_transposed(describe_bursts(evidence, batch)) for batch in pieces(pipeline.bursts.table())),
         "waits": ({"tid": _known(b["tid"]), "cpu": _known(b["cpu"])} | _times(b, "throttled") for b in timeline.waits),
         "requests": map(requests, timeline.requests()),
         "series": _series(timeline),
-        "gaps": map(_times, _pieces(pipeline.gaps_in_span())),
+        "gaps": map(_times, pieces(pipeline.gaps_in_span())),
     }

@@ -43,12 +43,12 @@ def _recommendation(answer: Json) -> list[str]:
     return paragraph(said, bold=True) + [f"  {name:<14}{value}" for name, value in settings(best).items()]
 
 
-def _check(check: Json) -> list[str]:
+def check_text(check: Json) -> str:
     real, replayed = check["recorded"], check["replayed"]
     pairs = [("p99", replayed["latency_ns"]["p99"], real["latency_ns"]["p99"]), ("stalled", replayed["stalled_ns"], real["stalled_ns"])]
     compared = ", ".join(f"{name} {show_time(ours)} against {show_time(theirs)}" for name, ours, theirs in pairs if theirs is not None)
     outcome = "passed" if check["passed"] else "FAILED, so take these figures as rough"
-    return paragraph(f"Self-check {outcome}. Replaying the recorded limit gives {compared} recorded.")
+    return f"Self-check {outcome}. Replaying the recorded limit gives {compared} recorded."
 
 
 def render(answer: Json) -> str:
@@ -60,5 +60,5 @@ def render(answer: Json) -> str:
         [line for caveat in answer["caveats"] for line in paragraph(caveat["text"], "* ", "  ")],
         paragraph(title + (f" and up to {show_time(burst * US)} of burst:" if burst else ":"))
         + table(["LIMIT", "STALLED", "P50", "P90", "P99", "P99 OVER PHASES"], rows),
-        _check(answer["self_check"]),
+        paragraph(check_text(answer["self_check"])),
     )
