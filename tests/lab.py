@@ -26,7 +26,9 @@ SERIALS = count()
 
 def cgtrace(*arguments, status=0, prefix=(), **options):
     command = [*map(str, prefix), *CGTRACE, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=5 * PATIENCE, check=False, **options)
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=5 * PATIENCE, check=False, **options
+    )
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result
@@ -90,7 +92,10 @@ class Cgroup:
         self.write(*(("cpu.weight", 1) if IS_V2 else ("cpu.shares", 2)))
 
     def stat(self):
-        return {key: int(value) for key, value in map(str.split, (self.directory / "cpu.stat").read_text().splitlines())}
+        return {
+            key: int(value)
+            for key, value in map(str.split, (self.directory / "cpu.stat").read_text().splitlines())
+        }
 
     def throttled_ns(self):
         return self.stat()["throttled_usec"] * 1000 if IS_V2 else self.stat()["throttled_time"]
@@ -169,9 +174,13 @@ class Lab(ExitStack):
         return group
 
     def spawn(self, command, cgroup=None, **options):
-        enter = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup.directory / "cgroup.procs"] if cgroup else []
+        enter = (
+            ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup.directory / "cgroup.procs"] if cgroup else []
+        )
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True} | options
-        process = self.enter_context(subprocess.Popen([*map(str, [*enter, *command])], start_new_session=True, **options))
+        process = self.enter_context(
+            subprocess.Popen([*map(str, [*enter, *command])], start_new_session=True, **options)
+        )
         self.callback(self._end, process)
         return process
 
@@ -190,7 +199,9 @@ class Lab(ExitStack):
         return process
 
     def server(self, cgroup, kind="event_loop", *options, host="127.0.0.1", prefix=()):
-        server = self.spawn([*prefix, sys.executable, "-S", PROGRAMS / "server.py", kind, "--host", host, *options], cgroup)
+        server = self.spawn(
+            [*prefix, sys.executable, "-S", PROGRAMS / "server.py", kind, "--host", host, *options], cgroup
+        )
         server.address = host, int(server.stdout.readline())
         return server
 
@@ -202,7 +213,9 @@ class Lab(ExitStack):
 
     def hog(self, cgroup, cpu=None):
         """A shell that spins, named 'sh'."""
-        return self.spawn([*([] if cpu is None else ["taskset", "-c", cpu]), "sh", "-c", "while :; do :; done"], cgroup)
+        return self.spawn(
+            [*([] if cpu is None else ["taskset", "-c", cpu]), "sh", "-c", "while :; do :; done"], cgroup
+        )
 
     def start_recording(self, *target, prefix=(), cgroup=None):
         recording = Recording(self.directory / f"{next(SERIALS)}.cgtrace")

@@ -32,9 +32,19 @@ def nested(lab, path):
     [
         (f"docker/{ID}", "--container", ID[:12], f"container {ID[:12]}"),
         (f"mesos/{UID}", "--container", UID[:8], f"container {UID[:12]}"),
-        (f"{POD_SLICE}/cri-containerd-{ID}.scope", "--container", f"containerd://{ID}", f"container {ID[:12]}"),
+        (
+            f"{POD_SLICE}/cri-containerd-{ID}.scope",
+            "--container",
+            f"containerd://{ID}",
+            f"container {ID[:12]}",
+        ),
         (f"{POD_SLICE}/crio-{ID}.scope", "--pod", UID, f"container {ID[:12]}"),
-        (f"system.slice/cgtrace-{ID[:6]}.service", "--unit", f"cgtrace-{ID[:6]}", f"cgtrace-{ID[:6]}.service"),
+        (
+            f"system.slice/cgtrace-{ID[:6]}.service",
+            "--unit",
+            f"cgtrace-{ID[:6]}",
+            f"cgtrace-{ID[:6]}.service",
+        ),
     ],
     ids=["docker", "mesos", "containerd", "pod", "unit"],
 )
@@ -58,17 +68,34 @@ def test_an_ambiguous_prefix_lists_the_matches(lab):
 def test_a_server_in_its_own_namespaces(lab, is_inside):
     parent = lab.cgroup(50)
     own, sibling = lab.cgroup(parent=parent), lab.cgroup(parent=parent)
-    namespaces = ["unshare", "--pid", "--fork", "--cgroup", "--mount-proc", "sh", "-c", f'{OWN_CGROUPFS} && exec "$@"', "-"]
+    namespaces = [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--cgroup",
+        "--mount-proc",
+        "sh",
+        "-c",
+        f'{OWN_CGROUPFS} && exec "$@"',
+        "-",
+    ]
     server = lab.server(own, prefix=namespaces)
     (pid,) = set(own.pids()) - {server.pid}
     lab.hog(sibling)
     inside = ["nsenter", "-t", pid, "--pid", "--mount", "--cgroup", f"--wd={PROGRAMS.parents[1]}"]
     recording = lab.start_recording("--pid", 1 if is_inside else pid, prefix=inside * is_inside)
     timings = client.on_schedule(server.address, client.steady("burn 1", 43, 2))
-    (tracer,) = processes.with_descendants([recording.process.pid]) - {recording.process.pid} if is_inside else [recording.process.pid]
+    (tracer,) = (
+        processes.with_descendants([recording.process.pid]) - {recording.process.pid}
+        if is_inside
+        else [recording.process.pid]
+    )
     os.kill(tracer, 15)
     assert recording.process.wait() == 0
-    assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", "/.." if is_inside else parent.path)
+    assert (recording.verdict["cause"], recording.verdict["cgroup"]) == (
+        "throttled",
+        "/.." if is_inside else parent.path,
+    )
     assert {"ancestor_limit", "quota_spent_by_others"} <= set(recording.findings)
     assert recording.summary["requests"]["count"] == len(timings)
     assert recording.summary["threads"][0]["pid"] == (1 if is_inside else pid)
@@ -91,7 +118,13 @@ def test_the_documented_capabilities_are_enough(lab):
     group = lab.cgroup(20)
     server = lab.server(group)
     is_paranoid = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2
-    only = ["setpriv", "--bounding-set", "-all,+bpf,+perfmon,+ipc_lock" + ",+sys_admin" * is_paranoid, "--inh-caps", "-all"]
+    only = [
+        "setpriv",
+        "--bounding-set",
+        "-all,+bpf,+perfmon,+ipc_lock" + ",+sys_admin" * is_paranoid,
+        "--inh-caps",
+        "-all",
+    ]
     with lab.recording("--pid", server.pid, prefix=only) as recording:
         client.back_to_back(server.address, ["burn 25"] * 8)
     assert (recording.verdict["cgroup"], recording.summary["requests"]["count"]) == (group.path, 8)
@@ -100,5 +133,10 @@ def test_the_documented_capabilities_are_enough(lab):
 @pytest.mark.guest
 def test_doctor_says_what_will_work(lab):
     assert "Tracing will work" in cgtrace("doctor").stdout
-    powerless = cgtrace("doctor", "--json", status=1, prefix=["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"])
-    assert {check["name"] for check in json.loads(powerless.stdout)["checks"] if not check["ok"]} == {"privileges", "tracing"}
+    powerless = cgtrace(
+        "doctor", "--json", status=1, prefix=["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
+    )
+    assert {check["name"] for check in json.loads(powerless.stdout)["checks"] if not check["ok"]} == {
+        "privileges",
+        "tracing",
+    }

@@ -54,7 +54,9 @@ def unpacked(*packages):
     if not directory.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as work:
-            subprocess.run(["apt-get", "download", "-qq", *packages], cwd=work, check=True, stderr=subprocess.DEVNULL)
+            subprocess.run(
+                ["apt-get", "download", "-qq", *packages], cwd=work, check=True, stderr=subprocess.DEVNULL
+            )
             for archive in Path(work).glob("*.deb"):
                 subprocess.run(["dpkg", "-x", archive, Path(work, "files")], check=True)
             Path(work, "files").rename(directory)
@@ -82,31 +84,70 @@ def initramfs(directory, image, job):
     for order, name in enumerate(MODULES):
         for module in image.rglob(f"{name}.ko*"):
             code = module.read_bytes()
-            (directory / f"modules/{order:02}.ko").write_bytes(lzma.decompress(code) if module.suffix == ".xz" else code)
+            (directory / f"modules/{order:02}.ko").write_bytes(
+                lzma.decompress(code) if module.suffix == ".xz" else code
+            )
     subprocess.run("find . | cpio --quiet -o -H newc >../initrd", shell=True, cwd=directory, check=True)
     return directory.with_name("initrd")
 
 
 def boot(guest, command):
     image = unpacked(*dependencies(f"linux-image-{PACKAGES[guest.kernel]}", "linux-image"))
-    settings = {"PATH": os.environ["PATH"], "CI": "true", "CGTRACE_GUEST": "1", "HOME": "/root", "LANG": "C.UTF-8"}
+    settings = {
+        "PATH": os.environ["PATH"],
+        "CI": "true",
+        "CGTRACE_GUEST": "1",
+        "HOME": "/root",
+        "LANG": "C.UTF-8",
+    }
     job = [
         "set -e",
         f"cd /sys/fs/cgroup && {MOUNT_CGROUPS[guest.cgroups]}",
         *(hide_btf(guest) if guest.without_btf else []),
         f"cd {shlex.quote(str(ROOT))}",
-        shlex.join(["env", *(f"{name}={value}" for name, value in settings.items()), *command]) + " </dev/null 2>&1",
+        shlex.join(["env", *(f"{name}={value}" for name, value in settings.items()), *command])
+        + " </dev/null 2>&1",
     ]
     with tempfile.TemporaryDirectory() as work:
         qemu = [
-            *("timeout", str(LONGEST_RUN), "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", str(guest.cpus)),
-            *("-cpu", "max", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
+            *(
+                "timeout",
+                str(LONGEST_RUN),
+                "qemu-system-x86_64",
+                "-accel",
+                "tcg,thread=multi",
+                "-smp",
+                str(guest.cpus),
+            ),
+            *(
+                "-cpu",
+                "max",
+                "-m",
+                "3G",
+                "-nic",
+                "none",
+                "-display",
+                "none",
+                "-serial",
+                "stdio",
+                "-no-reboot",
+            ),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
-            *("-kernel", next(image.glob("boot/vmlinuz-*")), "-initrd", initramfs(Path(work, "root"), image, "\n".join(job))),
-            *("-append", f"console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off tsc=reliable {guest.boot}"),
+            *(
+                "-kernel",
+                next(image.glob("boot/vmlinuz-*")),
+                "-initrd",
+                initramfs(Path(work, "root"), image, "\n".join(job)),
+            ),
+            *(
+                "-append",
+                f"console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off tsc=reliable {guest.boot}",
+            ),
         ]
         passed = False
-        with subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace") as machine:
+        with subprocess.Popen(
+            qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace"
+        ) as machine:
             for line in machine.stdout:
                 print("  | " + line, end="", flush=True)
                 passed |= line.strip() == "guest status 0"
@@ -124,7 +165,18 @@ def main(arguments):
     for name in names:
         print(f"Guest {name}", flush=True)
         chosen = "bcc" if GUESTS[name].without_btf else "guest"
-        pytest = [sys.executable, "-m", "pytest", "-q", "--color=no", "--tb=short", "-p", "no:cacheprovider", "-m", chosen]
+        pytest = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--color=no",
+            "--tb=short",
+            "-p",
+            "no:cacheprovider",
+            "-m",
+            chosen,
+        ]
         if not boot(GUESTS[name], [*pytest, *(options or ["tests/kernel"])]):
             failed.append(name)
     sys.exit(f"failed in: {', '.join(failed)}" if failed else 0)

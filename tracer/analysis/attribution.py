@@ -20,7 +20,9 @@ def main_culprits(delays: Table, count: int) -> Array:
     return culprits
 
 
-def _turns(exchanges: Table, request: Array, tids: Array, starts: Array, ends: Array) -> tuple[Array, tuple[Array, ...]]:
+def _turns(
+    exchanges: Table, request: Array, tids: Array, starts: Array, ends: Array
+) -> tuple[Array, tuple[Array, ...]]:
     """Spans of threads' time that count toward requests, less the time out at another service."""
     call_start, call_end = exchanges["call_start"][request], exchanges["call_end"][request]
     # One sent before the request was read is some other request's.
@@ -48,7 +50,9 @@ def measure(exchanges: Table, history: History) -> tuple[Table, Table]:
     handover[handed] = history.wakes.last_start(senders, read[handed], end[handed])
 
     both = np.append(np.arange(count), handed), np.append(exchanges["reader"], senders)
-    request, spans = _turns(exchanges, *both, np.append(start, handover[handed]), np.append(handover, end[handed]))
+    request, spans = _turns(
+        exchanges, *both, np.append(start, handover[handed]), np.append(handover, end[handed])
+    )
     running = tables.sum_by(request, history.running.covered(*spans), count)
     waiting = tables.sum_by(request, history.waiting.covered(*spans), count)
     own = _held(history.throttled, request, spans)
@@ -61,7 +65,15 @@ def measure(exchanges: Table, history: History) -> tuple[Table, Table]:
     latency = end - start
     running = np.minimum(running, latency)
     runqueue = np.minimum(runqueue, latency - running)
-    throttled = np.minimum(tables.sum_by(delays["request"], lengths(delays), count), latency - running - runqueue)
-    parts = dict(zip(PARTS, (running, throttled, runqueue, latency - running - throttled - runqueue), strict=True))
-    extras = {"end": end, "own_cpu": np.minimum(exchanges["own_cpu"], running), "culprit": main_culprits(delays, count)}
+    throttled = np.minimum(
+        tables.sum_by(delays["request"], lengths(delays), count), latency - running - runqueue
+    )
+    parts = dict(
+        zip(PARTS, (running, throttled, runqueue, latency - running - throttled - runqueue), strict=True)
+    )
+    extras = {
+        "end": end,
+        "own_cpu": np.minimum(exchanges["own_cpu"], running),
+        "culprit": main_culprits(delays, count),
+    }
     return exchanges | parts | extras | {"unread": read - start}, delays

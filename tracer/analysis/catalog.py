@@ -26,7 +26,9 @@ class Group:
 
     def limits_between(self, start: int, end: int) -> list[CpuLimits]:
         first = max((index for index, (time, _) in enumerate(self.limits) if time <= start), default=0)
-        return [each for index, (time, each) in enumerate(self.limits) if index == first or start < time < end]
+        return [
+            each for index, (time, each) in enumerate(self.limits) if index == first or start < time < end
+        ]
 
 
 @dataclass(slots=True)
@@ -78,11 +80,18 @@ class Catalog:
         """For kernel thread ids: the `tid` that users know, or -1, and the `group`."""
         distinct, index = np.unique(tids, return_inverse=True)
         found = (self.threads.get(self._serials.get(tid, 0)) for tid in distinct.tolist())
-        return tables.take(tables.from_rows(((t.tid or -1, t.group) if t else (-1, -1) for t in found), "tid", "group"), index)
+        return tables.take(
+            tables.from_rows(((t.tid or -1, t.group) if t else (-1, -1) for t in found), "tid", "group"),
+            index,
+        )
 
     def name_of(self, tid: int) -> str:
         watched = self.threads.get(self._serials.get(tid, 0))
-        return watched.comm if watched and watched.until is None else self.names.get(tid, watched.comm if watched else "(unknown)")
+        return (
+            watched.comm
+            if watched and watched.until is None
+            else self.names.get(tid, watched.comm if watched else "(unknown)")
+        )
 
     def learn(self, chunk: Chunk) -> Array:
         """Returns the serial number for each thread record."""
@@ -100,10 +109,23 @@ class Catalog:
 
     @staticmethod
     def _thread_rows(table: Table) -> list[tuple[int, int, int, int, int, int, int, bytes, bytes]]:
-        return list(tables.rows(table, "ts", "tid", "local_tid", "local_pid", "group", "role", "born", "comm", "affinity"))
+        return list(
+            tables.rows(
+                table, "ts", "tid", "local_tid", "local_pid", "group", "role", "born", "comm", "affinity"
+            )
+        )
 
     def _learn_thread(
-        self, time: int, tid: int, local: int, pid: int, group: int, role: int, born: int, comm: bytes, cpus: bytes
+        self,
+        time: int,
+        tid: int,
+        local: int,
+        pid: int,
+        group: int,
+        role: int,
+        born: int,
+        comm: bytes,
+        cpus: bytes,
     ) -> int:
         serial = self.serial_of(tid, time, bool(born))
         thread = self.threads[serial]
@@ -135,5 +157,7 @@ class Catalog:
         for serial in ended[:-MOST_ENDED_THREADS]:
             thread = self.threads.pop(serial)
             if thread.was_target:
-                self.forgotten.update(threads=1, running=thread.running, throttled=thread.throttled, runqueue=thread.runqueue)
+                self.forgotten.update(
+                    threads=1, running=thread.running, throttled=thread.throttled, runqueue=thread.runqueue
+                )
         self._serials = {tid: serial for tid, serial in self._serials.items() if serial in self.threads}

@@ -36,9 +36,6 @@ class Intervals:
         times: Array = places % self._stride + self.first
         return times
 
-    def table(self) -> Table:
-        return {"key": self._starts // self._stride, "start": self._times(self._starts), "end": self._times(self._ends)}
-
     def _amount_before(self, places: Array) -> Array:
         begun = np.searchsorted(self._starts, places, "right")
         amount: Array = self._before[begun]
@@ -78,7 +75,9 @@ class Intervals:
     def thinned(self, grain: int) -> "Intervals":
         """Short neighbours become one interval that is partly covered. Totals stay exact."""
         is_long = self._ends - self._starts >= grain
-        begins = tables.changes(self._starts // grain) | tables.changes(self._starts // self._stride) | is_long
+        begins = (
+            tables.changes(self._starts // grain) | tables.changes(self._starts // self._stride) | is_long
+        )
         first, last = np.flatnonzero(begins), np.flatnonzero(tables.last_of(begins))
         starts, amounts = self._starts[first], self._before[last + 1] - self._before[first]
         return Intervals(starts // self._stride, self._times(starts), self._times(self._ends[last]), amounts)

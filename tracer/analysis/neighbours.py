@@ -28,7 +28,8 @@ class Neighbours:
         sharers = tables.take(step.running, (step.spells["role"] == C.ROLE_SHARER)[step.running["spell"]])
         holders = [
             tables.empty(*HOLDER),
-            reported | {"start": reported["ts"] - np.minimum(reported["length"], 60 * SECOND), "end": reported["ts"]},
+            reported
+            | {"start": reported["ts"] - np.minimum(reported["length"], 60 * SECOND), "end": reported["ts"]},
             sharers | {"group": step.spells["group"][sharers["spell"]]},
         ]
         self._recent = [each for each in self._recent if each[0].last > step.chunk.start - MEMORY]
@@ -41,12 +42,17 @@ class Neighbours:
         for holders, who in self._recent:
 
             def overlap(waits: Table, holders: Intervals = holders) -> Array:
-                waits = tables.take(tables.pick(waits, "cpu", "start", "end"), is_target[waits["spell"]] & (waits["start"] < holders.last))
+                waits = tables.take(
+                    tables.pick(waits, "cpu", "start", "end"),
+                    is_target[waits["spell"]] & (waits["start"] < holders.last),
+                )
                 found = holders.overlaps(waits["cpu"], waits["start"], waits["end"])
                 return tables.sum_by(found["row"], lengths(found), len(holders))
 
             # While it was throttled, the CPU was not the target's to have.
             delays = overlap(step.legs) - overlap(step.stalls)
-            for key, delay in tables.totals((who["group"] << 22 | who["tid"])[delays > 0], delays[delays > 0]).items():
+            for key, delay in tables.totals(
+                (who["group"] << 22 | who["tid"])[delays > 0], delays[delays > 0]
+            ).items():
                 self.delays[self._catalog.name_of(key & (1 << 22) - 1), key >> 22] += delay
         trimmed(self.delays)

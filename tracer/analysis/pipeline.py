@@ -44,14 +44,19 @@ class Step:
 
 
 class Pipeline:
-    def __init__(self, header: Header, start: int = 0, end: int | None = None, port: int | None = None) -> None:
+    def __init__(
+        self, header: Header, start: int = 0, end: int | None = None, port: int | None = None
+    ) -> None:
         self.header, self.start, self._end = header, start, LONGEST_TIME if end is None else end
         self._port = port
         self.now = 0
         self.seconds: list[int] = []  # those in the span of which anything was recorded
         self.catalog, self.history, self.bursts = Catalog(), History(), Bursts()
         self.gaps = tables.empty("start", "end")
-        self._throttles, self._states = ThrottleTracker(self.catalog, "hrtimer_expire_entry" in header.hooks), StateTracker(self.catalog)
+        self._throttles, self._states = (
+            ThrottleTracker(self.catalog, "hrtimer_expire_entry" in header.hooks),
+            StateTracker(self.catalog),
+        )
         self._queues, self._sockets = QueueTracker(), SocketTracker(self.history)
         self._recent_throttles = tables.empty(*THROTTLE_COLUMNS)
         self._deferred = tables.empty(*EXCHANGE)
@@ -80,7 +85,9 @@ class Pipeline:
         if chunk.gaps:
             new = tables.from_rows(((min(gap), max(gap)) for gap in chunk.gaps), "start", "end")
             self.gaps = union(*(np.append(self.gaps[edge], new[edge]) for edge in ("start", "end")))
-        ends = self.gaps["end"][(self.gaps["start"] < chunk.end) & ((self.gaps["end"] >= chunk.start) | bool(chunk.gaps))]
+        ends = self.gaps["end"][
+            (self.gaps["start"] < chunk.end) & ((self.gaps["end"] >= chunk.start) | bool(chunk.gaps))
+        ]
         return int(ends.max()) if len(ends) else None
 
     def feed(self, chunk: Chunk, is_last: bool = False) -> Step:
@@ -88,7 +95,9 @@ class Pipeline:
         if self.start < now and chunk.start < self._end and chunk.start // SECOND not in self.seconds[-1:]:
             self.seconds.append(chunk.start // SECOND)
         for table in chunk.tables.values():
-            table |= {name: c.astype(np.int64, copy=False) for name, c in table.items() if c.dtype.kind != "S"}
+            table |= {
+                name: c.astype(np.int64, copy=False) for name, c in table.items() if c.dtype.kind != "S"
+            }
         unknown_before = self._note_gaps(chunk)
         self.catalog.forget_briefest(chunk.start - HAND_OFF_LAG * 10)
         stretches = self._states.feed(chunk, self.catalog.learn(chunk), unknown_before, is_last)
@@ -103,7 +112,16 @@ class Pipeline:
         legs = self._queues.legs(waits, chunk.tables["migrate"], now)
         held = held_parts(self.catalog, stretches, legs, tables.concat([recent, unsettled]))
         # Older kernels count a throttle that holds nobody, so there only the waits make a burst.
-        self.bursts.add(self._in_span(tables.concat([tables.pick(held, "group", "start", "end"), tables.take(settled, settled["may_be_empty"] == 0)])))
+        self.bursts.add(
+            self._in_span(
+                tables.concat(
+                    [
+                        tables.pick(held, "group", "start", "end"),
+                        tables.take(settled, settled["may_be_empty"] == 0),
+                    ]
+                )
+            )
+        )
         stalls = disjoint(held, "wait")
         stalls |= {"tid": waits["tid"][stalls["wait"]], "spell": waits["spell"][stalls["wait"]]}
         self.history.add(running, waits, stalls, now)
@@ -143,7 +161,9 @@ class Pipeline:
 
     def _ripe(self, exchanges: Table, is_last: bool) -> Table:
         every = tables.concat([self._deferred, exchanges])
-        is_early = (every["sender"] != every["reader"]) & (every["end"] > self.now - HAND_OFF_LAG) & (not is_last)
+        is_early = (
+            (every["sender"] != every["reader"]) & (every["end"] > self.now - HAND_OFF_LAG) & (not is_last)
+        )
         self._deferred = tables.take(every, is_early)
         return tables.take(every, ~is_early)
 

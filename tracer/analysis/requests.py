@@ -39,7 +39,9 @@ class Latencies:
         self.delayed += int(np.count_nonzero(requests["throttled"]))
 
     def __add__(self, other: "Latencies") -> "Latencies":
-        return Latencies(self.histogram + other.histogram, self.own_cpu + other.own_cpu, self.delayed + other.delayed)
+        return Latencies(
+            self.histogram + other.histogram, self.own_cpu + other.own_cpu, self.delayed + other.delayed
+        )
 
     @property
     def count(self) -> int:
@@ -81,7 +83,9 @@ class Listener:
 
     @property
     def is_multiplexed(self) -> bool:
-        return self.counts["overlapped"] >= max(MULTIPLEXED_SHARE * self.counts["established"], MULTIPLEXED_COUNT)
+        return self.counts["overlapped"] >= max(
+            MULTIPLEXED_SHARE * self.counts["established"], MULTIPLEXED_COUNT
+        )
 
 
 def name_of(listener: int) -> Json:
@@ -95,17 +99,26 @@ class RequestStats:
         self.unmeasured = 0
 
     def _listener(self, key: int) -> Listener:
-        return self.listeners[key if key in self.listeners or len(self.listeners) < MOST_LISTENERS else OTHER_LISTENERS]
+        return self.listeners[
+            key if key in self.listeners or len(self.listeners) < MOST_LISTENERS else OTHER_LISTENERS
+        ]
 
     def add(self, step: Step) -> None:
         self.unmeasured += step.unmeasured
         for key in np.unique(step.requests["listener"]).tolist():
-            requests, listener = tables.take(step.requests, step.requests["listener"] == key), self._listener(key)
+            requests, listener = (
+                tables.take(step.requests, step.requests["listener"] == key),
+                self._listener(key),
+            )
             listener.answered.add(requests)
             listener.counts["overlapped"] += int(requests["overlapped"].sum())
             listener.counts["established"] += int((requests["ordinal"] >= HANDSHAKE).sum())
             if listener.is_multiplexed:
-                unread = requests | {"end": requests["read"], "sender": requests["reader"], "own_cpu": 0 * requests["end"] - 1}
+                unread = requests | {
+                    "end": requests["read"],
+                    "sender": requests["reader"],
+                    "own_cpu": 0 * requests["end"] - 1,
+                }
                 listener.unread.add(attribution.measure(unread, self._pipeline.history)[0])
         for name, exchanges in (("unanswered", step.unanswered), ("streams", step.streams)):
             for key, count in Counter(exchanges["listener"].tolist()).items():
@@ -119,7 +132,9 @@ class RequestStats:
         return [key for key, each in self.listeners.items() if each.is_multiplexed]
 
     def paired(self) -> Latencies:
-        return sum((each.answered for each in self.listeners.values() if not each.is_multiplexed), Latencies())
+        return sum(
+            (each.answered for each in self.listeners.values() if not each.is_multiplexed), Latencies()
+        )
 
     def unread(self) -> Latencies:
         return sum((self.listeners[key].unread for key in self.multiplexed()), Latencies())
@@ -136,4 +151,6 @@ class RequestStats:
                 "dropped": listener.counts["dropped"],
             }
 
-        return [one(*item) for item in sorted(self.listeners.items(), key=lambda item: -item[1].answered.count)]
+        return [
+            one(*item) for item in sorted(self.listeners.items(), key=lambda item: -item[1].answered.count)
+        ]

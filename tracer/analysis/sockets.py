@@ -13,7 +13,6 @@ from tracer.records import C
 from tracer.tables import Array, Table
 
 
-
 def listener_of(table: Table) -> Array:
     listener: Array = table["transport"] << PORT_BITS | table["port"]
     return listener
@@ -48,7 +47,9 @@ class SocketTracker:
     def _calls(operations: Table, calls: Table) -> Table:
         """For each send, the span in which its request waited on another service; 0 to 0 for none."""
         start, end = np.zeros_like(operations["ts"]), np.zeros_like(operations["ts"])
-        call, send = tables.expand(*(np.searchsorted(operations["ts"], calls["ts"], side) for side in ("left", "right")))
+        call, send = tables.expand(
+            *(np.searchsorted(operations["ts"], calls["ts"], side) for side in ("left", "right"))
+        )
         is_same = operations["socket"][send] == calls["socket"][call]
         end[send[is_same]] = (calls["ts"] - calls["ended_ago"])[call[is_same]]
         start[send[is_same]] = end[send[is_same]] - calls["length"][call[is_same]]
@@ -72,8 +73,12 @@ class SocketTracker:
         operations = self._operations(chunk)
         is_datagram = operations["listener"] >> PORT_BITS == C.SOCKET_UDP
         both = [
-            self._streams.feed(tables.take(operations, ~is_datagram), chunk.tables["close"], chunk.end, is_last),
-            self._datagrams.feed(tables.take(operations, is_datagram), chunk.tables["arrive"], chunk.end, is_last),
+            self._streams.feed(
+                tables.take(operations, ~is_datagram), chunk.tables["close"], chunk.end, is_last
+            ),
+            self._datagrams.feed(
+                tables.take(operations, is_datagram), chunk.tables["arrive"], chunk.end, is_last
+            ),
         ]
         exchanges = tables.concat([tables.empty(*EXCHANGE), *both])
         is_answered = exchanges["sender"] > 0
@@ -81,5 +86,7 @@ class SocketTracker:
 
     def provisional(self, now: int) -> Table:
         """Exchanges that have an answer, though more of it may follow."""
-        exchanges = tables.concat([tables.empty(*EXCHANGE), self._streams.open, self._datagrams.provisional(now)])
+        exchanges = tables.concat(
+            [tables.empty(*EXCHANGE), self._streams.open, self._datagrams.provisional(now)]
+        )
         return tables.take(exchanges, (exchanges["sender"] > 0) & (exchanges["reader"] > 0))

@@ -76,14 +76,18 @@ class Spenders:
         inside, spending = Intervals.of(periods), self.groups[group]
         spent = inside.covered(0, running["start"], running["end"])
         by_spell = spells | {"cpu": tables.sum_by(running["spell"], spent, tables.size(spells))}
-        for serial, own_group, role, cpu in tables.rows(tables.take(by_spell, by_spell["cpu"] > 0), "serial", "group", "role", "cpu"):
+        for serial, own_group, role, cpu in tables.rows(
+            tables.take(by_spell, by_spell["cpu"] > 0), "serial", "group", "role", "cpu"
+        ):
             comm = self._catalog.threads[serial].comm
             spending.by_name[comm, own_group] += cpu
             if role == C.ROLE_TARGET:
                 spending.target_cpu += cpu
             else:
                 spending.by_others[comm] += cpu
-        own = tables.take(running, (spells["role"] == C.ROLE_TARGET)[running["spell"]] & (lengths(running) > 0))
+        own = tables.take(
+            running, (spells["role"] == C.ROLE_TARGET)[running["spell"]] & (lengths(running) > 0)
+        )
         busy = union(own["start"], own["end"])
         spending.target_busy += int(Intervals.of(busy).covered(0, periods["start"], periods["end"]).sum())
         trimmed(spending.by_name)

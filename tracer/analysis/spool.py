@@ -27,7 +27,9 @@ class Spool:
 
     def add(self, table: Table) -> None:
         if tables.size(table):
-            self._file.writelines(table[name].astype(np.int64, copy=False).tobytes() for name in self._columns)
+            self._file.writelines(
+                table[name].astype(np.int64, copy=False).tobytes() for name in self._columns
+            )
             self._pieces.append((tables.size(table), int(table["start"].min())))
 
     def __iter__(self) -> Iterator[Table]:
@@ -43,6 +45,3 @@ class Spool:
             for first in range(0, ready, BATCH):
                 yield tables.take(held, slice(first, min(first + BATCH, ready)))
             held = tables.take(held, slice(ready, None))
-
-    def whole(self) -> Table:
-        return tables.concat([tables.empty(*self._columns), *self])

@@ -44,7 +44,10 @@ def _cgroup(evidence: Evidence, group: int, bursts: Table) -> Json:
         stalled_ns=int(own.sum()),
         bursts=len(own),
     )
-    return described | {"cpu_stat_check": check and {"kernel_ns": check.kernel, "traced_ns": check.traced, "agrees": check.agrees}}
+    return described | {
+        "cpu_stat_check": check
+        and {"kernel_ns": check.kernel, "traced_ns": check.traced, "agrees": check.agrees}
+    }
 
 
 def _threads(evidence: Evidence) -> list[Json]:
@@ -79,9 +82,16 @@ def _requests(evidence: Evidence, ports: list[Json]) -> Json | None:
 
 
 def describe_bursts(evidence: Evidence, bursts: Table) -> list[Json]:
-    is_counted = bool(evidence.logged) or ("requests" not in evidence.header.missing and not evidence.sockets.multiplexed())
+    is_counted = bool(evidence.logged) or (
+        "requests" not in evidence.header.missing and not evidence.sockets.multiplexed()
+    )
     return [
-        {"cgroup": evidence.path(group), "start_ns": start, "end_ns": end, "requests_delayed": delayed if is_counted else None}
+        {
+            "cgroup": evidence.path(group),
+            "start_ns": start,
+            "end_ns": end,
+            "requests_delayed": delayed if is_counted else None,
+        }
         for group, start, end, delayed in tables.rows(bursts, "group", "start", "end", "delayed")
     ]
 
@@ -91,7 +101,9 @@ def _notes(evidence: Evidence, cgroups: list[Json]) -> list[str]:
     for cgroup in cgroups:
         if (check := cgroup["cpu_stat_check"]) and not check["agrees"]:
             traced, kernel = show_time(check["traced_ns"]), show_time(check["kernel_ns"])
-            notes.append(f"The trace has {traced} of throttles for {cgroup['name']}, but cpu.stat grew by {kernel}.")
+            notes.append(
+                f"The trace has {traced} of throttles for {cgroup['name']}, but cpu.stat grew by {kernel}."
+            )
     if forgotten := evidence.catalog.forgotten["threads"]:
         notes.append(f"{counted(forgotten, 'brief thread')} count toward their cgroups but are not listed.")
     return evidence.notes + notes
@@ -107,7 +119,12 @@ def summarise(evidence: Evidence) -> Json:
     return {
         "schema": "cgtrace.summary/1",
         "target": header.target,
-        "host": {"name": header.host, "kernel": header.kernel, "cpus": header.cpus, "cgroup_version": header.cgroup_version},
+        "host": {
+            "name": header.host,
+            "kernel": header.kernel,
+            "cpus": header.cpus,
+            "cgroup_version": header.cgroup_version,
+        },
         "loader": header.loader,
         "duration_ns": evidence.duration,
         "switches": evidence.usage.switches,

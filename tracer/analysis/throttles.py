@@ -26,7 +26,13 @@ class Throttle:
     end: int | None = None
 
     def row(self, now: int) -> tuple[int, ...]:
-        return self.group, self.cpu, self.start, max(now if self.end is None else self.end, self.start), self.may_be_empty
+        return (
+            self.group,
+            self.cpu,
+            self.start,
+            max(now if self.end is None else self.end, self.start),
+            self.may_be_empty,
+        )
 
 
 class ThrottleTracker:
@@ -55,7 +61,9 @@ class ThrottleTracker:
         known = self._latest.get((group, cpu))
         if flags & C.QUEUE_RELEASED:
             if not stamp and not known and time < SECOND and (group, cpu) not in self._last_end:
-                known = self._latest[group, cpu] = Throttle(group, cpu, 0, min(time, 0), time, True)  # began before the trace
+                known = self._latest[group, cpu] = Throttle(
+                    group, cpu, 0, min(time, 0), time, True
+                )  # began before the trace
             if known and stamp in (known.stamp, 0):
                 known.end = known.start + age if flags & C.QUEUE_AGE_IS_LENGTH else time
             return
@@ -82,7 +90,10 @@ class ThrottleTracker:
 
     def _ancestor_was_throttled(self, throttle: Throttle) -> bool:
         lanes = [(ancestor, throttle.cpu) for ancestor in self._catalog.lineage(throttle.group)[1:]]
-        return any(lane in self._latest or self._last_end.get(lane, throttle.start) > throttle.start for lane in lanes)
+        return any(
+            lane in self._latest or self._last_end.get(lane, throttle.start) > throttle.start
+            for lane in lanes
+        )
 
     def _settle(self, throttle: Throttle, end: int) -> None:
         lane = throttle.group, throttle.cpu

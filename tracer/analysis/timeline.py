@@ -16,7 +16,20 @@ from tracer.records import C
 from tracer.tables import Json, Table
 from tracer.units import SECOND
 
-REQUEST = ("start", "end", "tid", "group", "listener", "own_cpu", "unread", *PARTS, "culprit", "bytes_in", "bytes_out", "label")
+REQUEST = (
+    "start",
+    "end",
+    "tid",
+    "group",
+    "listener",
+    "own_cpu",
+    "unread",
+    *PARTS,
+    "culprit",
+    "bytes_in",
+    "bytes_out",
+    "label",
+)
 
 
 class Timeline:
@@ -42,11 +55,19 @@ class Timeline:
 
         self.throttles.add(step.throttles)
         self.waits.add(of_target(tables.take(step.waits, lengths(step.waits) >= self._min_wait)))
-        self.request_rows.add(step.requests | catalog.places(step.requests["reader"]) | {"label": 0 * step.requests["end"] - 1})
+        self.request_rows.add(
+            step.requests | catalog.places(step.requests["reader"]) | {"label": 0 * step.requests["end"] - 1}
+        )
         self._seconds.add(step)
         if self._with_running:
             running = tables.take(step.running, lengths(step.running) > 0)
-            self.running.add(running | {"tid": np.where(is_target, tids, -1)[running["spell"]], "group": spells["group"][running["spell"]]})
+            self.running.add(
+                running
+                | {
+                    "tid": np.where(is_target, tids, -1)[running["spell"]],
+                    "group": spells["group"][running["spell"]],
+                }
+            )
             self.stalls.add(of_target(step.stalls))
             self.refills.add(step.chunk.tables["period"] | {"start": step.chunk.tables["period"]["ts"]})
 
@@ -75,16 +96,24 @@ class Timeline:
         """A request counts in the second in which it began."""
         evidence, pipeline = self.evidence, self.evidence.pipeline
         self._seconds.flush()
-        bursts, groups, by_second = pipeline.bursts.table(), evidence.listed_groups(), self._requests_by_second()
+        bursts, groups, by_second = (
+            pipeline.bursts.table(),
+            evidence.listed_groups(),
+            self._requests_by_second(),
+        )
         stalled = {group: Intervals.of(tables.take(bursts, bursts["group"] == group)) for group in groups}
         upcoming = next(by_second, None)
         for second in pipeline.seconds:
             start, end = max(second * SECOND, pipeline.start), min((second + 1) * SECOND, pipeline.end)
             while upcoming and upcoming[0] < second:
                 upcoming = next(by_second, None)
-            requests = upcoming[1] if upcoming and upcoming[0] == second else tables.empty("start", "end", "group")
+            requests = (
+                upcoming[1] if upcoming and upcoming[0] == second else tables.empty("start", "end", "group")
+            )
             for group in groups if end > start else ():
-                latencies = lengths(requests)[evidence.catalog.is_under(requests["group"], group) | (requests["group"] < 0)]
+                latencies = lengths(requests)[
+                    evidence.catalog.is_under(requests["group"], group) | (requests["group"] < 0)
+                ]
                 yield {
                     "cgroup": evidence.path(group),
                     "start_ns": start,
@@ -92,6 +121,8 @@ class Timeline:
                     "unseen_ns": evidence.unseen(start, end),
                     "stalled_ns": int(stalled[group].covered(0, np.array([start]), np.array([end]))[0]),
                     **self._seconds.done.get(second, {}).get(group, NOTHING_RAN),
-                    "requests": None if "requests" in evidence.header.missing and not evidence.logged else len(latencies),
+                    "requests": None
+                    if "requests" in evidence.header.missing and not evidence.logged
+                    else len(latencies),
                     "latency_ns": exact_percentiles(latencies, 50, 90, 99),
                 }

@@ -39,7 +39,9 @@ class Usage:
             thread.throttled += throttled
             thread.runqueue += runqueue
         self.target.update({name: int(part[is_target].sum()) for name, part in parts.items()})
-        self.target_held_by.update(tables.totals(step.stalls["group"], lengths(step.stalls) * is_target[step.stalls["spell"]]))
+        self.target_held_by.update(
+            tables.totals(step.stalls["group"], lengths(step.stalls) * is_target[step.stalls["spell"]])
+        )
         self.throttled.update(tables.totals(step.throttles["group"], lengths(step.throttles)))
         self.switches += tables.size(step.chunk.tables["switch"])
         for group, cpu in tables.totals(active["group"], active["running"]).items():

@@ -28,7 +28,9 @@ def _cause(means: dict[str | int, float]) -> str:
 
 def _explain(evidence: Evidence, cause: str, culprit: int | None, means: dict[str | int, float]) -> str:
     has_limit = any(map(evidence.cpus_allowed, evidence.listed_groups()))
-    quota = "More quota will not help." if has_limit else "There is no CPU limit, so more quota will not help."
+    quota = (
+        "More quota will not help." if has_limit else "There is no CPU limit, so more quota will not help."
+    )
     if culprit is not None:
         use = show_share(evidence.average_use(culprit))
         return f"CPU throttling by {evidence.name(culprit)} (limit {show_cpus(evidence.cpus_allowed(culprit))}, average use {use})."
@@ -53,7 +55,10 @@ def decide(evidence: Evidence) -> Verdict:
         means = dict.fromkeys(PARTS, 0.0)
         means.update((*evidence.usage.target.items(), *evidence.usage.target_held_by.items()))
         absent = "could not be traced" if "requests" in evidence.header.missing else "were seen"
-        frame = f"{'Requests' if 'requests' in evidence.header.missing else 'No requests'} {absent}; " + "{} of the target's runnable time is "
+        frame = (
+            f"{'Requests' if 'requests' in evidence.header.missing else 'No requests'} {absent}; "
+            + "{} of the target's runnable time is "
+        )
     cause = _cause(means)
     if cause == "idle":
         return Verdict(cause, None, means, "The target never ran. Put it under load while you trace.")

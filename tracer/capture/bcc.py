@@ -21,7 +21,9 @@ from tracer.records import BPF_DIRECTORY
 
 KPROBE, RAW_TRACEPOINT = 2, 17
 BLOCKED_CALLS = 4096  # threads that can sleep in one probed function at once
-HEADERS_FIX = "install them with `apt install linux-headers-$(uname -r)` or `dnf install kernel-devel-$(uname -r)`"
+HEADERS_FIX = (
+    "install them with `apt install linux-headers-$(uname -r)` or `dnf install kernel-devel-$(uname -r)`"
+)
 TABLE = """
 BPF_TABLE("{1}", {2}, {3}, {0}, {4});
 INLINE {3} *{0}_lookup({2} *key) {{ return {0}.lookup(key); }}
@@ -74,8 +76,15 @@ def _source() -> str:
 
 def _flags(header: Path) -> list[str]:
     fields = header.read_text()
-    probes = {"HAS_SCHED_DELAYED": r"\bsched_delayed;", "HAS_TASK_CPU": r"Current CPU: \*/\s+unsigned int\s+cpu;"}
-    return [f"-I{BPF_DIRECTORY}", "-Werror=implicit-function-declaration", *(f"-D{name}" for name, field in probes.items() if re.search(field, fields))]
+    probes = {
+        "HAS_SCHED_DELAYED": r"\bsched_delayed;",
+        "HAS_TASK_CPU": r"Current CPU: \*/\s+unsigned int\s+cpu;",
+    }
+    return [
+        f"-I{BPF_DIRECTORY}",
+        "-Werror=implicit-function-declaration",
+        *(f"-D{name}" for name, field in probes.items() if re.search(field, fields)),
+    ]
 
 
 @contextmanager
@@ -99,7 +108,9 @@ class BccProbes(Probes):
         super().__init__(ffi, lib.bpf_lookup_elem, lib.bpf_update_elem, lib.bpf_get_next_key)
         flags = [ffi.new("char[]", os.fsencode(flag)) for flag in _flags(scheduler_header())]
         with _quietly():
-            self._module = lib.bpf_module_create_c_from_string(_source().encode(), 0, flags, len(flags), True, ffi.NULL)
+            self._module = lib.bpf_module_create_c_from_string(
+                _source().encode(), 0, flags, len(flags), True, ffi.NULL
+            )
         if not self._module:
             raise CgtraceError("BCC cannot compile the probes for this kernel; CGTRACE_DEBUG=1 shows why")
         self.cleanup.callback(lib.bpf_module_destroy, self._module)
@@ -114,7 +125,9 @@ class BccProbes(Probes):
             lib, module = self._lib, self._module
             code = lib.bpf_function_start(module, name.encode()), lib.bpf_function_size(module, name.encode())
             terms = lib.bpf_module_license(module), lib.bpf_module_kern_version(module)
-            self._programs[name] = lib.bcc_func_load(module, kind, name.encode(), *code, *terms, 0, ffi.NULL, 0, ffi.NULL, -1)
+            self._programs[name] = lib.bcc_func_load(
+                module, kind, name.encode(), *code, *terms, 0, ffi.NULL, 0, ffi.NULL, -1
+            )
             if self._programs[name] >= 0:
                 self.cleanup.callback(os.close, self._programs[name])
         return self._programs[name]
@@ -126,7 +139,9 @@ class BccProbes(Probes):
             program = self._program(KPROBES[hook], KPROBE)
             # More return slots than the default are to be had only through tracefs.
             tries = [BLOCKED_CALLS, 0] if is_return and "recvmsg" in hook else [0]
-            links = (self._lib.bpf_attach_kprobe(program, is_return, event, function, 0, slots) for slots in tries)
+            links = (
+                self._lib.bpf_attach_kprobe(program, is_return, event, function, 0, slots) for slots in tries
+            )
             link = next((each for each in links if each >= 0), -1)
         else:
             link = self._lib.bpf_attach_raw_tracepoint(self._program(hook, RAW_TRACEPOINT), hook.encode())

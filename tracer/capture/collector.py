@@ -93,7 +93,9 @@ class Collector:
         for cpu, before, batch, after in zip(self._possible, *copies, strict=True):
             if cpu in self._buffers:
                 self._drain(cpu)
-            (first, count, dropped), (first_after, count_after, _) = map(BATCH_HEADER.unpack_from, (before, after))
+            (first, count, dropped), (first_after, count_after, _) = map(
+                BATCH_HEADER.unpack_from, (before, after)
+            )
             has_failed = first > self._next[cpu] or dropped > self._dropped.get(cpu, 0)
             if has_failed and cpu in self._buffers and self._buffers[cpu].is_dead():
                 self._dead.add(cpu)

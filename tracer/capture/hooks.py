@@ -11,8 +11,16 @@ class Hooks:
 
 Features = dict[str, list[Hooks]]  # each lists the ways to get it, best first
 CORE = "scheduling"
-_SCHEDULER = ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit")
-_SOCKET_TRACEPOINTS = Hooks(("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",))
+_SCHEDULER = (
+    "sched_switch",
+    "sched_waking",
+    "sched_migrate_task",
+    "sched_process_fork",
+    "sched_process_exit",
+)
+_SOCKET_TRACEPOINTS = Hooks(
+    ("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",)
+)
 _INET_CALLS = ("inet_recvmsg", "inet_sendmsg")
 _OTHER_CALLS = (
     *("inet6_recvmsg", "inet6_sendmsg", "inet_sendpage"),
@@ -22,7 +30,10 @@ _OTHER_CALLS = (
 TRACE_FEATURES: Features = {
     CORE: [Hooks(_SCHEDULER, ("task_rename",))],
     "throttle timers": [Hooks(("hrtimer_expire_entry", "hrtimer_expire_exit"))],
-    "requests": [_SOCKET_TRACEPOINTS, Hooks(("sock_def_readable", *_INET_CALLS), (*_OTHER_CALLS, "inet_sock_set_state"))],
+    "requests": [
+        _SOCKET_TRACEPOINTS,
+        Hooks(("sock_def_readable", *_INET_CALLS), (*_OTHER_CALLS, "inet_sock_set_state")),
+    ],
     "idle threads": [Hooks(("census",))],
 }
 TOP_FEATURES: Features = {
@@ -44,7 +55,11 @@ _THROTTLE_KPROBES = {
     "unthrottle_cfs_rq%return": "after_unthrottle",
 }
 # Where BCC attaches which program of bpf/bcc.c. Every other hook is a tracepoint.
-KPROBES = _THROTTLE_KPROBES | _around(_INET_CALLS + _OTHER_CALLS) | {"sock_def_readable": "before_readable", "proc_tid_stat": "before_stat"}
+KPROBES = (
+    _THROTTLE_KPROBES
+    | _around(_INET_CALLS + _OTHER_CALLS)
+    | {"sock_def_readable": "before_readable", "proc_tid_stat": "before_stat"}
+)
 BCC_FEATURES: Features = {
     CORE: [Hooks((*_THROTTLE_KPROBES, *_SCHEDULER), ("task_rename",))],
     "requests": [

@@ -22,13 +22,19 @@ libc = ffi.dlopen(None)
 
 class PerfBuffer:
     def __init__(self, cpu: int, size: int) -> None:
-        attributes = struct.pack("<IIQQQQQI12x", TYPE_SOFTWARE, 64, BPF_OUTPUT, 1, SAMPLE_RAW, TIME_ENABLED, WATERMARK, size // 4)
+        attributes = struct.pack(
+            "<IIQQQQQI12x", TYPE_SOFTWARE, 64, BPF_OUTPUT, 1, SAMPLE_RAW, TIME_ENABLED, WATERMARK, size // 4
+        )
         if platform.machine() not in PERF_EVENT_OPEN:
             raise CgtraceError(f"cannot trace on {platform.machine()}; use an x86-64 or arm64 host")
-        self.fd: int = libc.syscall(PERF_EVENT_OPEN[platform.machine()], attributes, -1, cpu, -1, CLOSE_ON_EXEC)  # type: ignore[attr-defined]
+        self.fd: int = libc.syscall(
+            PERF_EVENT_OPEN[platform.machine()], attributes, -1, cpu, -1, CLOSE_ON_EXEC
+        )  # type: ignore[attr-defined]
         if self.fd < 0:
             reason = os.strerror(ffi.errno)
-            raise CgtraceError(f"cannot open a perf buffer on CPU {cpu} ({reason}); run as root, or add CAP_SYS_ADMIN")
+            raise CgtraceError(
+                f"cannot open a perf buffer on CPU {cpu} ({reason}); run as root, or add CAP_SYS_ADMIN"
+            )
         try:
             self._memory = mmap.mmap(self.fd, mmap.PAGESIZE + size)
         except OSError as error:
@@ -43,7 +49,9 @@ class PerfBuffer:
         first, length = tail % self._size, head - tail
         wrapped = max(first + length - self._size, 0)
         start = mmap.PAGESIZE
-        data = memoryview(self._memory[start + first : start + first + length] + self._memory[start : start + wrapped])
+        data = memoryview(
+            self._memory[start + first : start + first + length] + self._memory[start : start + wrapped]
+        )
         self._control[TAIL] = head
         offset = 0
         while offset < length:

@@ -63,7 +63,9 @@ class Probes(ABC):
 
     def give_up(self, feature: str, reason: str) -> None:
         if feature == CORE:
-            raise CgtraceError(f"cannot trace the scheduler with {self.loader}: {reason}; `cgtrace doctor` gives the fix")
+            raise CgtraceError(
+                f"cannot trace the scheduler with {self.loader}: {reason}; `cgtrace doctor` gives the fix"
+            )
         self.missing[feature] = reason
 
     def skipped_runs(self) -> int:

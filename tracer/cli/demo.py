@@ -31,11 +31,15 @@ def _limited_cgroup() -> Iterator[Path]:
     try:
         directory.mkdir()
     except OSError as error:
-        raise CgtraceError(f"cannot create {directory}: {error.strerror}; run the demo as root on the host") from error
+        raise CgtraceError(
+            f"cannot create {directory}: {error.strerror}; run the demo as root on the host"
+        ) from error
     try:
         if not cgroups.cpu_limits(directory):
             fix = f"echo +cpu | sudo tee {hierarchy.mount}/cgroup.subtree_control"
-            raise CgtraceError(f"new cgroups under {hierarchy.mount} get no cpu controller; turn it on: {fix}")
+            raise CgtraceError(
+                f"new cgroups under {hierarchy.mount} get no cpu controller; turn it on: {fix}"
+            )
         if hierarchy.version == 2:
             (directory / "cpu.max").write_text(f"{QUOTA_US} {PERIOD_US}")
         else:
@@ -48,7 +52,9 @@ def _limited_cgroup() -> Iterator[Path]:
 @contextmanager
 def _workload(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
     command = [sys.executable, "-IS", demo_workload.__file__, *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         try:
             yield process
         finally:
@@ -72,7 +78,10 @@ def demo(as_json: bool, output: Path | None, force: bool) -> None:
         port = server.stdout.readline().strip()
         (cgroup / "cgroup.procs").write_text(str(server.pid))
         note(f"a server limited to 200m gets {demo_workload.CLUMP} requests of 1 ms at once, every second")
-        with trace(process_target((server.pid,)), LONGEST, output=output, force=force) as running, _workload(port) as client:
+        with (
+            trace(process_target((server.pid,)), LONGEST, output=output, force=force) as running,
+            _workload(port) as client,
+        ):
             summary = follow(running, stop, True, lambda: client.poll() is not None)
     show_json(summary) if as_json else show(render(summary), str(output) == "-")
     suggest("to trace your own server", "sudo", "cgtrace", "--pid", "PID")

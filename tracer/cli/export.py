@@ -20,7 +20,9 @@ def _export_parquet(reading: Reading, timeline: Timeline, directory: Path, force
     try:
         from tracer.render import parquet
     except ImportError as error:
-        raise CgtraceError("Parquet export needs pyarrow; install cgtrace with the extra, as 'cgtrace[parquet]'") from error
+        raise CgtraceError(
+            "Parquet export needs pyarrow; install cgtrace with the extra, as 'cgtrace[parquet]'"
+        ) from error
     files = {name: directory / f"{name}.parquet" for name in parquet.COLUMNS}
     outputs.check_directory(directory, files.values(), force)
     reading.run(timeline)
@@ -34,9 +36,17 @@ def _export_parquet(reading: Reading, timeline: Timeline, directory: Path, force
 
 @click.command(short_help="Write a recording's timeline as JSON, Perfetto or Parquet.")
 @click.argument("file", type=options.FILE)
-@click.option("--format", "kind", type=click.Choice(["json", "perfetto", "parquet"], case_sensitive=False), default="json", show_default=True)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["json", "perfetto", "parquet"], case_sensitive=False),
+    default="json",
+    show_default=True,
+)
 @options.output("The file, or for Parquet the directory.", required=True)
-@click.option("--min-wait", type=options.TIME, default=MS, help="Leave out shorter run-queue waits.  [default: 1ms]")
+@click.option(
+    "--min-wait", type=options.TIME, default=MS, help="Leave out shorter run-queue waits.  [default: 1ms]"
+)
 @options.request_log
 @options.span
 def export(kind: str, output: Path, force: bool, min_wait: int, **chosen: Any) -> None:

@@ -61,7 +61,12 @@ def subtree(command: Command) -> Command:
 
 
 def output(purpose: str, required: bool = False) -> Callable[[Command], Command]:
-    return _together(click.option("-o", "--output", type=FILE, metavar="FILE", required=required, help=f"{purpose} - is stdout."), force)
+    return _together(
+        click.option(
+            "-o", "--output", type=FILE, metavar="FILE", required=required, help=f"{purpose} - is stdout."
+        ),
+        force,
+    )
 
 
 def tracing(command: Command) -> Command:
@@ -79,9 +84,13 @@ def tracing(command: Command) -> Command:
 
 def span(command: Command) -> Command:
     return _together(
-        click.option("--from", "start", type=TIME, default=0, help="Leave out what came before, such as 10s."),
+        click.option(
+            "--from", "start", type=TIME, default=0, help="Leave out what came before, such as 10s."
+        ),
         click.option("--to", "end", type=TIME, help="Leave out what came after."),
-        click.option("--port", type=click.IntRange(1, 65535), metavar="PORT", help="Only requests to this port."),
+        click.option(
+            "--port", type=click.IntRange(1, 65535), metavar="PORT", help="Only requests to this port."
+        ),
     )(command)
 
 

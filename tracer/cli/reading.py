@@ -51,7 +51,10 @@ class Reading:
             join = LogJoin(self.log, evidence, self.service)
             observers.append(join.add)
         with progress(f"reading {self.file}") as advance:
-            chunks = takewhile(lambda chunk: self.end is None or chunk.start < self.end + LOOK_AHEAD, self.recording.chunks(advance))
+            chunks = takewhile(
+                lambda chunk: self.end is None or chunk.start < self.end + LOOK_AHEAD,
+                self.recording.chunks(advance),
+            )
             for step in evidence.gather(chunks):
                 for observe in observers:
                     observe(step)
@@ -68,14 +71,20 @@ class Reading:
     def _check_choices(self) -> None:
         pipeline = self.evidence.pipeline
         if self.start and self.start >= pipeline.now:
-            raise CgtraceError(f"--from is past the end of {self.file}, which lasts {show_time(pipeline.now)}; give an earlier time")
+            raise CgtraceError(
+                f"--from is past the end of {self.file}, which lasts {show_time(pipeline.now)}; give an earlier time"
+            )
         if self.port and not self.evidence.sockets.listeners:
-            raise CgtraceError(f"{self.file} has no requests to port {self.port}; leave out --port to see which it has")
+            raise CgtraceError(
+                f"{self.file} has no requests to port {self.port}; leave out --port to see which it has"
+            )
 
 
 def fail_if(example: str) -> Callable[[options.Command], options.Command]:
     words = f"Exit with status 3 if this holds, such as {example}. Repeatable."
-    return click.option("--fail-if", "gates", type=options.Parsed("expr", parse_gate), multiple=True, help=words)
+    return click.option(
+        "--fail-if", "gates", type=options.Parsed("expr", parse_gate), multiple=True, help=words
+    )
 
 
 def check_gates(gates: Iterable[Gate], summary: Json, baseline: Json | None = None) -> int:

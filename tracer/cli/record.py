@@ -30,11 +30,22 @@ def _await_load(load: "subprocess.Popen[bytes]", stop: Stop) -> int:
     return load.returncode if load.returncode >= 0 else 128 - load.returncode
 
 
-@click.command(context_settings={"allow_interspersed_args": False}, short_help="Record a trace to a file, also around a load test.")
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    short_help="Record a trace to a file, also around a load test.",
+)
 @options.tracing
 @options.output("The recording.", required=True)
 @click.argument("command", nargs=-1, metavar="[-- LOAD COMMAND...]")
-def record(output: Path, force: bool, duration: int | None, loader: str, max_size: int | None, command: tuple[str, ...], **target: Any) -> int:
+def record(
+    output: Path,
+    force: bool,
+    duration: int | None,
+    loader: str,
+    max_size: int | None,
+    command: tuple[str, ...],
+    **target: Any,
+) -> int:
     """Record a trace to a file.
 
     A load command starts once the probes are live, as the user who ran sudo. The recording ends with
@@ -52,7 +63,10 @@ def record(output: Path, force: bool, duration: int | None, loader: str, max_siz
             note(f"recording {found.description}; " + ("running the load" if command else "Ctrl-C ends it"))
             if command:
                 load = start_load(command, found, sys.stderr.fileno() if is_stdout(output) else None)
-            lost = sum(chunk.lost for chunk in running.chunks(lambda: stop() or bool(load and load.poll() is not None)))
+            lost = sum(
+                chunk.lost
+                for chunk in running.chunks(lambda: stop() or bool(load and load.poll() is not None))
+            )
     except BaseException:
         stop.request(signal.SIGTERM)
         raise

@@ -54,7 +54,11 @@ def progress(doing: str) -> Iterator[Callable[[float], None]]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + (0.1 if is_terminal else 5 * QUIET_SECONDS)
-            click.echo(f"cgtrace: {printable(doing)}, {share:.0%}" + ("\r" if is_terminal else "\n"), err=True, nl=False)
+            click.echo(
+                f"cgtrace: {printable(doing)}, {share:.0%}" + ("\r" if is_terminal else "\n"),
+                err=True,
+                nl=False,
+            )
 
     try:
         yield advance

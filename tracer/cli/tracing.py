@@ -41,8 +41,15 @@ class Stop:
         return bool(self.signal)
 
 
-def find_target(pids: tuple[int, ...], cgroup: str | None, container: str | None, pod: str | None, unit: str | None) -> Target:
-    finders = [(cgroup, cgroups.locate), (container, containers.find_container), (pod, containers.find_pod), (unit, containers.find_unit)]
+def find_target(
+    pids: tuple[int, ...], cgroup: str | None, container: str | None, pod: str | None, unit: str | None
+) -> Target:
+    finders = [
+        (cgroup, cgroups.locate),
+        (container, containers.find_container),
+        (pod, containers.find_pod),
+        (unit, containers.find_unit),
+    ]
     given = [(name, find) for name, find in finders if name is not None]
     if len(given) + bool(pids) != 1:
         raise click.UsageError("give one target: --pid, --cgroup, --container, --pod or --unit")
@@ -57,7 +64,9 @@ class Trace:
     length: int = 0
 
     def chunks(self, should_stop: Callable[[], bool]) -> Iterator[Chunk]:
-        for chunk in self.session.chunks(self.duration, lambda: should_stop() or bool(self.writer and self.writer.full)):
+        for chunk in self.session.chunks(
+            self.duration, lambda: should_stop() or bool(self.writer and self.writer.full)
+        ):
             if self.writer:
                 self.writer.append(chunk)
             self.length = self.length if self.writer and self.writer.full else chunk.end
@@ -66,7 +75,12 @@ class Trace:
 
 @contextmanager
 def trace(
-    target: Target, duration: int | None, loader: str = "auto", output: Path | None = None, force: bool = False, max_size: int | None = None
+    target: Target,
+    duration: int | None,
+    loader: str = "auto",
+    output: Path | None = None,
+    force: bool = False,
+    max_size: int | None = None,
 ) -> Iterator[Trace]:
     if output:
         outputs.check(output, force)
@@ -89,5 +103,9 @@ def trace(
         except OSError as error:
             fix = "what was written until then can be read; free some space and record again"
             raise CgtraceError(f"cannot write {output}: {error.strerror}; {fix}") from error
-    ending = f"; it ended because {writer.full or session.ending}" if writer.full or session.ending != "stopped" else ""
+    ending = (
+        f"; it ended because {writer.full or session.ending}"
+        if writer.full or session.ending != "stopped"
+        else ""
+    )
     note(f"recorded {show_time(running.length)} in {output} ({show_size(writer.size)}){ending}")

@@ -50,7 +50,15 @@ def follow(running: Trace, stop: Stop, err: bool, is_done: Callable[[], bool] = 
     return summarise(evidence)
 
 
-def watch(as_json: bool, output: Path | None, force: bool, duration: int | None, loader: str, max_size: int | None, **target: Any) -> None:
+def watch(
+    as_json: bool,
+    output: Path | None,
+    force: bool,
+    duration: int | None,
+    loader: str,
+    max_size: int | None,
+    **target: Any,
+) -> None:
     if as_json and is_stdout(output):
         raise click.UsageError("--json and -o - both need stdout; give -o a file name")
     found, stop = find_target(**target), Stop()

@@ -37,13 +37,30 @@ def _target(text: str) -> Gate:
 
 @click.command(short_help="Predict latency under other limits, and find the smallest that will do.")
 @click.argument("file", type=options.FILE)
-@click.option("--limit", "limits", type=options.Parsed("cpus", _limit), multiple=True, help="Such as 500m, 1.5 or none. Repeatable.  [default: a ladder]")
+@click.option(
+    "--limit",
+    "limits",
+    type=options.Parsed("cpus", _limit),
+    multiple=True,
+    help="Such as 500m, 1.5 or none. Repeatable.  [default: a ladder]",
+)
 @click.option("--period", type=options.DURATION, help="From 1ms to 1s.  [default: as recorded]")
 @click.option("--burst", type=options.TIME, help="Unused quota that may be saved up.  [default: as recorded]")
-@click.option("--target", type=options.Parsed("expr", _target), help="Find the smallest limit that meets this, such as 'p99<20ms'.")
+@click.option(
+    "--target",
+    type=options.Parsed("expr", _target),
+    help="Find the smallest limit that meets this, such as 'p99<20ms'.",
+)
 @options.span
 @options.as_json
-def whatif(limits: tuple[float | None, ...], period: int | None, burst: int | None, target: Gate | None, as_json: bool, **chosen: Any) -> None:
+def whatif(
+    limits: tuple[float | None, ...],
+    period: int | None,
+    burst: int | None,
+    target: Gate | None,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
     """Replay a recording against other quotas, periods and bursts.
 
     \b
@@ -64,4 +81,6 @@ def whatif(limits: tuple[float | None, ...], period: int | None, burst: int | No
     if target or answer["caveats"]:
         suggest("once you have recorded again", "cgtrace", "diff", reading.file, "after.cgtrace")
     else:
-        suggest("for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms")
+        suggest(
+            "for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms"
+        )

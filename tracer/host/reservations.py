@@ -12,10 +12,11 @@ from tracer.tables import Json
 from tracer.units import US
 
 
-
 def _directories(hierarchy: cgroups.Hierarchy | None, top: str) -> dict[str, Path]:
     directory = hierarchy.directory(top) if hierarchy else None
-    return {hierarchy.path(each): each for each in cgroups.subtree(directory)} if hierarchy and directory else {}
+    return (
+        {hierarchy.path(each): each for each in cgroups.subtree(directory)} if hierarchy and directory else {}
+    )
 
 
 def _describe(path: str, cpu: Path | None, memory: Path | None) -> Json:
@@ -46,7 +47,10 @@ def survey(cgroup: str | None) -> Json:
         top = hierarchy.path(directory)
     cpu, memory = _directories(cpu_hierarchy, top), _directories(memory_hierarchy, top)
     paths = sorted(cpu.keys() | memory.keys(), key=lambda path: path.split("/"))
-    groups, children = {path: _describe(path, cpu.get(path), memory.get(path)) for path in paths}, defaultdict(list)
+    groups, children = (
+        {path: _describe(path, cpu.get(path), memory.get(path)) for path in paths},
+        defaultdict(list),
+    )
     for path in reversed(paths[1:]):
         children[posixpath.dirname(path)].append(path)
         groups[posixpath.dirname(path)]["tasks"] += groups[path]["tasks"]
@@ -60,7 +64,10 @@ def survey(cgroup: str | None) -> Json:
         return own or sum(total(amount, child) for child in children[path])
 
     has_memory = bool(memory_hierarchy and "memory" in memory_hierarchy.controllers)
-    host = {"cpus": len(processes.cpu_list("online")), "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")}
+    host = {
+        "cpus": len(processes.cpu_list("online")),
+        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"),
+    }
     reserved = {
         "cpus": round(total(cpus_of), 6),
         "memory_bytes": total(lambda group: group["memory_reserved_bytes"]) if has_memory else None,
@@ -70,6 +77,9 @@ def survey(cgroup: str | None) -> Json:
         "host": host,
         "cgroup_version": cpu_hierarchy.version,
         "reserved": reserved | {"shares": sum(groups[child]["shares"] or 0 for child in children[top])},
-        "overcommitted": {key: amount and amount > host[key.replace("_limit", "")] or False for key, amount in reserved.items()},
+        "overcommitted": {
+            key: (amount and amount > host[key.replace("_limit", "")]) or False
+            for key, amount in reserved.items()
+        },
         "cgroups": list(groups.values()),
     }

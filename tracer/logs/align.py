@@ -21,7 +21,10 @@ class Matcher:
     def __init__(self, traced: Table) -> None:
         self.traced = traced
         self._orders = {edge: np.argsort(traced[edge], kind="stable") for edge in ("start", "end")}
-        self._sorted = {edge: tables.take(tables.pick(traced, "start", "end"), order) for edge, order in self._orders.items()}
+        self._sorted = {
+            edge: tables.take(tables.pick(traced, "start", "end"), order)
+            for edge, order in self._orders.items()
+        }
 
     def nearest(self, starts: Array, ends: Array, edge: str, reach: int = NEIGHBOURS) -> tuple[Array, Array]:
         """Among the traced requests with a nearby start or end: the closest, and its distance."""
@@ -93,10 +96,15 @@ def refine(logged: Table, matcher: Matcher, shift: int, resolution: int, rounds:
     traced, count = matcher.traced, tables.size(logged)
     first, last = traced["start"].min() - MS, traced["end"].max() + MS
     for done in range(rounds + 1):
-        inside = tables.take(logged, (logged["start"] + shift >= first - 50 * MS) & (logged["end"] + shift <= last + 50 * MS))
+        inside = tables.take(
+            logged, (logged["start"] + shift >= first - 50 * MS) & (logged["end"] + shift <= last + 50 * MS)
+        )
         if not tables.size(inside):
             return Alignment(shift, 0, 0)
-        match = tables.take(tables.pick(traced, "start", "end"), matcher.match(inside["start"] + shift, inside["end"] + shift)[0])
+        match = tables.take(
+            tables.pick(traced, "start", "end"),
+            matcher.match(inside["start"] + shift, inside["end"] + shift)[0],
+        )
         off_centre = (match["start"] - inside["start"] + match["end"] - inside["end"]) // 2 - shift
         if done < rounds:
             shift += int(np.median(off_centre))
@@ -112,17 +120,34 @@ def sample(logged: Table) -> Table:
     return tables.take(logged, np.union1d(slowest, np.arange(0, count, count // SAMPLE + 1)))
 
 
-def estimate(logged: Table, activity: Activity, matcher: Matcher | None, limits: tuple[int, int], resolution: int, trusted: int | None) -> Alignment | None:
+def estimate(
+    logged: Table,
+    activity: Activity,
+    matcher: Matcher | None,
+    limits: tuple[int, int],
+    resolution: int,
+    trusted: int | None,
+) -> Alignment | None:
     """The best shift within the limits. `trusted` is the one that the clocks give, and wins a close call."""
     shifts, agreement = _correlate(logged, activity, *limits)
     found, by_clocks = _peaks(shifts, agreement), None
     if matcher:
         traced, some = matcher.traced, sample(logged)
-        ends_meet = [int(traced["start"].min() - logged["start"].min()), int(traced["end"].max() - logged["end"].max())]
-        guesses = [each.shift for each in found] + [each for each in ends_meet if limits[0] <= each <= limits[1]]
-        refined = [each for guess in guesses if (each := refine(some, matcher, guess, resolution)).fit >= CONVINCING]
+        ends_meet = [
+            int(traced["start"].min() - logged["start"].min()),
+            int(traced["end"].max() - logged["end"].max()),
+        ]
+        guesses = [each.shift for each in found] + [
+            each for each in ends_meet if limits[0] <= each <= limits[1]
+        ]
+        refined = [
+            each for guess in guesses if (each := refine(some, matcher, guess, resolution)).fit >= CONVINCING
+        ]
         if refined:
-            found, by_clocks = refined, None if trusted is None else refine(some, matcher, trusted, resolution)
+            found, by_clocks = (
+                refined,
+                None if trusted is None else refine(some, matcher, trusted, resolution),
+            )
     if trusted is not None and not by_clocks and (near := abs(shifts - trusted) <= 2 * MS).any():
         by_clocks = _peaks(shifts[near], agreement[near])[0]
     best = max(found, key=lambda each: each.score, default=None)

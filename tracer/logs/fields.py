@@ -17,7 +17,9 @@ class BadLineError(Exception):
 
 
 def _lines(block: bytes) -> pl.DataFrame:
-    return pl.DataFrame({"text": [block.decode(errors="replace")]}).select(pl.col("text").str.split("\n").explode())
+    return pl.DataFrame({"text": [block.decode(errors="replace")]}).select(
+        pl.col("text").str.split("\n").explode()
+    )
 
 
 def _nested(paths: list[list[str]]) -> dict[str, Any]:
@@ -85,4 +87,8 @@ def first_lines(block: bytes, layout: Layout) -> Iterator[int]:
         yield 0
         yield from (reader.line_num for _ in reader)
     else:
-        yield from (number for number, line in enumerate(block.split(b"\n")) if line.strip() or layout.format.syntax == "text")
+        yield from (
+            number
+            for number, line in enumerate(block.split(b"\n"))
+            if line.strip() or layout.format.syntax == "text"
+        )

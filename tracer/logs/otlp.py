@@ -18,7 +18,9 @@ SCHEMA = {"service": pl.String, "label": pl.String, "time": pl.Float64, "duratio
 
 def _spans(document: Any) -> Iterator[tuple[str, str, float, float]]:
     for resource in document.get("resourceSpans", ()):
-        attributes = {each["key"]: each["value"] for each in resource.get("resource", {}).get("attributes", ())}
+        attributes = {
+            each["key"]: each["value"] for each in resource.get("resource", {}).get("attributes", ())
+        }
         service = str(attributes.get("service.name", {}).get("stringValue", "unknown"))
         for scope in resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans", ()):
             for span in scope.get("spans", ()):
@@ -40,7 +42,9 @@ def _documents(pieces: Iterator[bytes], name: str) -> Iterator[tuple[bytes, bool
             *lines, rest = rest.split(b"\n")
             yield from ((line, False) for line in lines)
         if len(rest) > LARGEST_DOCUMENT:
-            raise CgtraceError(f"{name} has a document of over {LARGEST_DOCUMENT >> 20} MB; export a batch on each line")
+            raise CgtraceError(
+                f"{name} has a document of over {LARGEST_DOCUMENT >> 20} MB; export a batch on each line"
+            )
     yield rest, bool(is_lines)
 
 
@@ -61,5 +65,7 @@ def server_spans(pieces: Iterator[bytes], name: str, service: str | None) -> tup
     spans = pl.concat([*found, pl.DataFrame(pending, SCHEMA, orient="row")])
     services = sorted(spans["service"].unique())
     if (len(services) > 1 or service) and service not in services:
-        raise CgtraceError(f"{name} has server spans of {', '.join(services[:10]) or 'no service'}; name the traced one with --service")
+        raise CgtraceError(
+            f"{name} has server spans of {', '.join(services[:10]) or 'no service'}; name the traced one with --service"
+        )
     return spans.filter(pl.col("service") == service) if service else spans, cut

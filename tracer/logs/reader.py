@@ -45,7 +45,11 @@ class Log:
         for label in distinct.str.replace(r"\?.*", "").str.replace(r"//[^/@]*@", "//").str.slice(0, 200):
             is_listed = label in self.labels or len(self.labels) < MOST_LABELS
             numbers.append(self.labels.setdefault(label if is_listed else OTHER_LABELS, len(self.labels)))
-        return text.replace_strict(distinct, numbers, default=-1, return_dtype=pl.Int32).to_numpy() if numbers else np.full(len(text), -1)
+        return (
+            text.replace_strict(distinct, numbers, default=-1, return_dtype=pl.Int32).to_numpy()
+            if numbers
+            else np.full(len(text), -1)
+        )
 
 
 def _pieces(path: Path) -> Iterator[bytes]:
@@ -76,7 +80,9 @@ def _blocks(pieces: Iterator[bytes], layout: Layout, name: str) -> Iterator[byte
             earlier = rest.rfind(b"\n", 0, end - 1) + 1
             is_quoted, end = is_quoted ^ rest.count(b'"', earlier, end) % 2, earlier
         if len(rest) - end > BLOCK:
-            raise CgtraceError(f"{name} has a row of over {BLOCK >> 20} MB, or an unclosed quote; log without response bodies")
+            raise CgtraceError(
+                f"{name} has a row of over {BLOCK >> 20} MB, or an unclosed quote; log without response bodies"
+            )
         yield rest[:end]
         rest = rest[end:]
     yield rest
@@ -110,19 +116,29 @@ class _Parser:
         if self._is_first:
             log.clock, self._is_first = values.clock_of(rows["time"], shape.time_unit), False
             self._is_suffixed = values.with_unit(rows["duration"].head(1)).null_count() == 0
-            log.duration_unit = 1 if self._is_suffixed or (shape.duration_is_end and log.clock.unit) else shape.duration_unit
+            log.duration_unit = (
+                1 if self._is_suffixed or (shape.duration_is_end and log.clock.unit) else shape.duration_unit
+            )
         times = log.clock.read(rows["time"])
         if shape.duration_is_end:
             durations = log.clock.read(rows["duration"]) - times
         else:
-            durations = values.with_unit(rows["duration"]) if self._is_suffixed else values.number(rows["duration"]) * float(log.duration_unit or 1)
+            durations = (
+                values.with_unit(rows["duration"])
+                if self._is_suffixed
+                else values.number(rows["duration"]) * float(log.duration_unit or 1)
+            )
         found = {"time": times.to_numpy(), "duration": durations.to_numpy()}
         for name, column in found.items():
             if len(bad := np.flatnonzero(~((column >= 0) & (column < LARGEST_VALUE)))):
                 line = next(islice(first_lines(block, self._layout), rows["row"][int(bad[0])], None), 0)
                 value = rows[name][int(bad[0])]
-                raise BadLineError(line, f"has no {name}" if value is None else f"has {value[:40]!r} for a {name}")
-        return found | {"label": log.number_labels(rows["label"]) if "label" in rows.columns else np.full(len(rows), -1)}
+                raise BadLineError(
+                    line, f"has no {name}" if value is None else f"has {value[:40]!r} for a {name}"
+                )
+        return found | {
+            "label": log.number_labels(rows["label"]) if "label" in rows.columns else np.full(len(rows), -1)
+        }
 
 
 def _looks_cut(line: bytes, before: bytes, layout: Layout) -> bool:
@@ -146,7 +162,9 @@ def _read_rows(log: Log, layout: Layout, pieces: Iterator[bytes]) -> Iterator[Ta
         except BadLineError as error:
             if not is_unfinished:
                 fix = f"mend or delete it, since the rest reads as {layout.format.name}"
-                raise CgtraceError(f"line {line + error.line} of {log.name} {error.problem}; {fix}") from error
+                raise CgtraceError(
+                    f"line {line + error.line} of {log.name} {error.problem}; {fix}"
+                ) from error
             log.cut_lines = 1
         line, before = line + block.count(b"\n"), block or before
 
@@ -159,7 +177,12 @@ def read_log(path: Path, service: str | None = None) -> Log:
     if otlp.MARK in head[:1000]:
         log = Log(str(path), otlp.FORMAT, duration_unit=1)
         spans, log.cut_lines = otlp.server_spans(chain([head], pieces), log.name, service)
-        batches = iter([{name: spans[name].to_numpy() for name in ("time", "duration")} | {"label": log.number_labels(spans["label"])}])
+        batches = iter(
+            [
+                {name: spans[name].to_numpy() for name in ("time", "duration")}
+                | {"label": log.number_labels(spans["label"])}
+            ]
+        )
     else:
         layout = recognise(str(path), head[: 1 << 20].decode(errors="replace"))
         log = Log(str(path), layout.format)
@@ -169,10 +192,16 @@ def read_log(path: Path, service: str | None = None) -> Log:
     for batch in batches:
         found.append(batch)
         if (count := count + tables.size(batch)) > MOST_REQUESTS:
-            raise CgtraceError(f"{path} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced")
+            raise CgtraceError(
+                f"{path} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced"
+            )
     if not count:
-        raise CgtraceError(f"{path} reads as {log.format.name} but holds no requests; check that the load ran")
+        raise CgtraceError(
+            f"{path} reads as {log.format.name} but holds no requests; check that the load ran"
+        )
     log.requests = tables.concat(found)
     if log.clock.unit and count > 1 and not (np.round(log.requests["time"] / 1000) % (SECOND // 1000)).any():
-        raise CgtraceError(f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}")
+        raise CgtraceError(
+            f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}"
+        )
     return log

@@ -33,13 +33,17 @@ def _named(names: Sequence[str], stems: Sequence[str]) -> tuple[str, int | None]
 
 
 def _plain(names: Sequence[str], syntax: Any) -> Format | None:
-    start, end, duration = (_named(names, stems) for stems in (formats.START_NAMES, formats.END_NAMES, formats.DURATION_NAMES))
+    start, end, duration = (
+        _named(names, stems) for stems in (formats.START_NAMES, formats.END_NAMES, formats.DURATION_NAMES)
+    )
     time, length = start or end, duration or (start and end)
     if not time or not length:
         return None
     name = "CSV" if syntax == "csv" else "JSON Lines"
     stamps: Any = "start" if start else "end"
-    return Format(name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration)
+    return Format(
+        name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration
+    )
 
 
 def _by_names(names: Sequence[str], syntax: str) -> Format | None:
@@ -49,7 +53,11 @@ def _by_names(names: Sequence[str], syntax: str) -> Format | None:
 
 def _paths(value: Any, prefix: str = "") -> Iterator[str]:
     for key, inner in value.items():
-        yield from _paths(inner, f"{prefix}{key}.") if isinstance(inner, dict) and prefix.count(".") < 2 else [prefix + key]
+        yield from (
+            _paths(inner, f"{prefix}{key}.")
+            if isinstance(inner, dict) and prefix.count(".") < 2
+            else [prefix + key]
+        )
 
 
 def _json(lines: list[str]) -> Layout | None:
@@ -69,14 +77,23 @@ def _json(lines: list[str]) -> Layout | None:
 
 def _delimited(number: int, line: str) -> Layout | None:
     for separator in filter(line.__contains__, SEPARATORS):
-        cells = [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))]
+        cells = [
+            cell.strip()
+            for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+        ]
         names = [cell.lower().lstrip("# ") for cell in cells]
         if found := _by_names(names, "csv"):
             fields = {name: str(names.index(name)) for name in names}
             return Layout(found, fields, number + 1, separator, len(cells))
         for each in FORMATS:
             if each.first_row and re.match(each.first_row, ";".join(cells), re.I):
-                return Layout(each, {str(index): str(index) for index in range(len(cells))}, number, separator, len(cells))
+                return Layout(
+                    each,
+                    {str(index): str(index) for index in range(len(cells))},
+                    number,
+                    separator,
+                    len(cells),
+                )
     return None
 
 

@@ -6,8 +6,26 @@ import polars as pl
 
 from tracer.units import MS, SECOND, TIME_UNITS, US
 
-DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%y", "%d/%m/%y", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%b/%Y", "%d %b %Y", "%b %d, %Y")
-SPELLINGS = [f"{day}{gap}{clock}{zone}" for day in DAYS for gap in "T :" for clock in ("%H:%M:%S%.f", "%I:%M:%S%.f %p") for zone in ("%#z", " %#z", " UTC", "")]
+DAYS = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%m/%d/%y",
+    "%d/%m/%y",
+    "%m/%d/%Y",
+    "%d/%m/%Y",
+    "%d.%m.%Y",
+    "%d-%m-%Y",
+    "%d/%b/%Y",
+    "%d %b %Y",
+    "%b %d, %Y",
+)
+SPELLINGS = [
+    f"{day}{gap}{clock}{zone}"
+    for day in DAYS
+    for gap in "T :"
+    for clock in ("%H:%M:%S%.f", "%I:%M:%S%.f %p")
+    for zone in ("%#z", " %#z", " UTC", "")
+]
 EPOCH_IN_SECONDS = (5e8, 5e9)
 
 
@@ -25,7 +43,9 @@ def with_unit(text: pl.Series) -> pl.Series:
 
 
 def dates(text: pl.Series, spelling: str) -> pl.Series:
-    parsed = text.str.replace(r"(:\d\d),", "$1.").str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
+    parsed = text.str.replace(r"(:\d\d),", "$1.").str.to_datetime(
+        spelling, time_unit="ns", strict=False, cache=False
+    )
     return parsed.cast(pl.Int64).cast(pl.Float64)
 
 
@@ -46,7 +66,10 @@ def clock_of(text: pl.Series, unit: int | None) -> Clock:
     if (numbers := number(sample).drop_nulls()).len():
         earliest, latest = EPOCH_IN_SECONDS
         units = [unit] if unit else [SECOND, MS, US, 1]
-        epoch = next((each for each in units if earliest < numbers.sort()[len(numbers) // 2] * each / SECOND < latest), None)
+        epoch = next(
+            (each for each in units if earliest < numbers.sort()[len(numbers) // 2] * each / SECOND < latest),
+            None,
+        )
         return Clock(None, epoch or unit, "wall" if epoch else "relative")
     best, misses = SPELLINGS[0], len(sample)
     for spelling in SPELLINGS:

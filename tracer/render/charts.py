@@ -49,14 +49,22 @@ class Charts:
         if tables.size(table) <= most:
             return table
         order = np.argsort(-table["size"], kind="stable")
-        stretch = ((table["start"][order] - self._start) / (self._end - self._start + 1) * (most // 3)).astype(int)
-        kept = order[: most // 3], order[np.unique(stretch, return_index=True)[1]], np.flatnonzero(table["is_sample"])
+        stretch = (
+            (table["start"][order] - self._start) / (self._end - self._start + 1) * (most // 3)
+        ).astype(int)
+        kept = (
+            order[: most // 3],
+            order[np.unique(stretch, return_index=True)[1]],
+            np.flatnonzero(table["is_sample"]),
+        )
         return tables.take(table, np.unique(np.concatenate(kept)))
 
     def _thinned(self, batches: Iterable[Table], count: int, most: int, *columns: str) -> Table:
         kept, chance = tables.empty("start", "size", "is_sample", *columns), np.random.default_rng(1)
         for batch in batches:
-            kept = tables.concat([kept, batch | {"is_sample": chance.random(tables.size(batch)) < most / 3 / max(count, 1)}])
+            kept = tables.concat(
+                [kept, batch | {"is_sample": chance.random(tables.size(batch)) < most / 3 / max(count, 1)}]
+            )
             kept = self._worst(kept, most) if tables.size(kept) > 4 * most else kept
         return self._worst(kept, most)
 
@@ -68,33 +76,63 @@ class Charts:
 
     def _bursts(self) -> Json:
         bursts = self._evidence.pipeline.bursts.table()
-        kept = self._thinned([bursts | {"size": lengths(bursts)}], tables.size(bursts), BURSTS, "group", "delayed")
+        kept = self._thinned(
+            [bursts | {"size": lengths(bursts)}], tables.size(bursts), BURSTS, "group", "delayed"
+        )
         groups, index = np.unique(kept["group"], return_inverse=True)
         packed = {"start": _packed(kept["start"], "f8", SECOND), "length": _packed(kept["size"], "f4", MS)}
-        return packed | {"delayed": _packed(kept["delayed"], "f4"), "group": _packed(index, "i2"), "names": list(map(self._evidence.name, groups.tolist()))}
+        return packed | {
+            "delayed": _packed(kept["delayed"], "f4"),
+            "group": _packed(index, "i2"),
+            "names": list(map(self._evidence.name, groups.tolist())),
+        }
 
     def _waits(self) -> Json:
-        batches = (batch | {"size": lengths(batch) - batch["throttled"], "start": batch["end"]} for batch in self._timeline.waits)
+        batches = (
+            batch | {"size": lengths(batch) - batch["throttled"], "start": batch["end"]}
+            for batch in self._timeline.waits
+        )
         kept = self._thinned(batches, len(self._timeline.waits), WAITS)
         return {"end": _packed(kept["start"], "f8", SECOND), "length": _packed(kept["size"], "f4", MS)}
 
     def _periods(self) -> Json:
         limits, group = self._evidence.limits(self._group), self._group
         period = max(limits.period or 100 * MS, (self._end - self._start) // (1 << 22) + 1)
-        refill = next((each["start"][each["group"] == group][0] for each in self._timeline.refills if group in each["group"]), 0)
+        refill = next(
+            (
+                each["start"][each["group"] == group][0]
+                for each in self._timeline.refills
+                if group in each["group"]
+            ),
+            0,
+        )
         used = _Coverage(1, int(self._start - (self._start - refill) % period), self._end, period)
         for batch in self._timeline.running:
             used.add(0, tables.take(batch, self._evidence.catalog.is_under(batch["group"], group)))
         each = used.bins()[0]
         merged = len(each) // PERIODS + 1
-        quotas = [[max(time, self._start) / SECOND, then.quota / MS or None] for time, then in self._evidence.catalog.group(group).limits if time < self._end]
+        quotas = [
+            [max(time, self._start) / SECOND, then.quota / MS or None]
+            for time, then in self._evidence.catalog.group(group).limits
+            if time < self._end
+        ]
         most = np.maximum.reduceat(each, np.arange(0, len(each), merged))
-        return {"start": used.start / SECOND, "step": merged * period / SECOND, "used": _packed(most, "f4", MS), "quotas": quotas}
+        return {
+            "start": used.start / SECOND,
+            "step": merged * period / SECOND,
+            "used": _packed(most, "f4", MS),
+            "quotas": quotas,
+        }
 
     def _lanes(self) -> Json:
         """Each thread's main state in each bin: running, throttled or queued."""
         timeline, lane_of = self._timeline, {thread["tid"]: lane for lane, thread in enumerate(self._threads)}
-        covered = _Coverage(3 * len(self._threads), self._start, self._end, max((self._end - self._start) // LANE_BINS + 1, FINEST_BIN))
+        covered = _Coverage(
+            3 * len(self._threads),
+            self._start,
+            self._end,
+            max((self._end - self._start) // LANE_BINS + 1, FINEST_BIN),
+        )
         for state, spool in enumerate((timeline.running, timeline.stalls, timeline.waits)):
             for batch in spool:
                 batch = tables.take(batch, np.isin(batch["tid"], list(lane_of)))

@@ -5,7 +5,9 @@ from tracer.render.layout import page, paragraph, table
 from tracer.tables import Json
 from tracer.units import show_cpus, show_share, show_time
 
-TITLES = {"used": "CPU used", "stalled": "time stalled", "rps": "requests a second"} | {part: f"{part}, per request" for part in PARTS}
+TITLES = {"used": "CPU used", "stalled": "time stalled", "rps": "requests a second"} | {
+    part: f"{part}, per request" for part in PARTS
+}
 
 
 def _show(metric: str, value: float | None) -> str:
@@ -38,5 +40,13 @@ def render(result: Json) -> str:
     for each in result["changes"]:
         name, relative = each["metric"], "" if each["relative"] is None else f"{each['relative']:+.0%}"
         is_noise = each["significant"] is False and name != "limit" and each["change"]
-        rows.append([TITLES.get(name, name), _show(name, each["before"]), _show(name, each["after"]), relative, "noise" if is_noise else ""])
+        rows.append(
+            [
+                TITLES.get(name, name),
+                _show(name, each["before"]),
+                _show(name, each["after"]),
+                relative,
+                "noise" if is_noise else "",
+            ]
+        )
     return page(paragraph(_opening(result), bold=True), table(["", "BEFORE", "AFTER", "CHANGE", ""], rows))

@@ -52,17 +52,30 @@ def _split(requests: Json | None) -> str:
     def bar(shares: Json) -> str:
         return "".join(f'<i class="{part}" style="width:{shares[part]:.1%}"></i>' for part in PARTS)
 
-    cells = ([name, show_time(time), *(show_share(shares[p]) for p in PARTS), f'<span class="bar">{bar(shares)}</span>'] for name, time, shares in rows)
+    cells = (
+        [
+            name,
+            show_time(time),
+            *(show_share(shares[p]) for p in PARTS),
+            f'<span class="bar">{bar(shares)}</span>',
+        ]
+        for name, time, shares in rows
+    )
     return _table("Where the time went", ["", "latency", *PARTS, ""], cells)
 
 
 def _tables(summary: Json) -> str:
     def ranking(title: str, rows: list[Json], key: str, heading: str) -> str:
-        cells = ([_text(each["comm"]), _text(short_name(each["cgroup"])), show_time(each[key])] for each in rows[:8])
+        cells = (
+            [_text(each["comm"]), _text(short_name(each["cgroup"])), show_time(each[key])]
+            for each in rows[:8]
+        )
         return _table(title, ["thread", "cgroup", heading], cells)
 
     def shared(title: str, headings: Sequence[str], rows: list[list[str]]) -> str:
-        return _table(title, [heading.lower() for heading in headings], ([*map(_text, row)] for row in rows[:21]))
+        return _table(
+            title, [heading.lower() for heading in headings], ([*map(_text, row)] for row in rows[:21])
+        )
 
     return "".join((
         _split(summary["requests"]),
@@ -91,7 +104,11 @@ class HtmlReport:
             if not self._no_curve:
                 answer = Predictor(self._evidence, self._demand).answer(Question())
                 floor = ["So the curve is a lower bound."] * bool(answer["caveats"])
-                return answer, [*(each["text"] for each in answer["caveats"]), *floor, whatif.check_text(answer["self_check"])]
+                return answer, [
+                    *(each["text"] for each in answer["caveats"]),
+                    *floor,
+                    whatif.check_text(answer["self_check"]),
+                ]
         except CgtraceError as error:
             self._no_curve = str(error)
         return None, [f"No curve: {self._no_curve}."]

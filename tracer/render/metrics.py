@@ -33,24 +33,38 @@ class CgroupCollector(Collector):
             return list(self._counters.groups.values())
 
     def collect(self) -> Iterator[Metric]:
-        groups = sorted(self.poll(), key=lambda each: (not each.limits.quota, each.path.count("/"), each.path))
+        groups = sorted(
+            self.poll(), key=lambda each: (not each.limits.quota, each.path.count("/"), each.path)
+        )
         label = ["cgroup"]
         limit = GaugeMetricFamily("cgtrace_cpu_limit_cores", "Quota divided by period.", labels=label)
         cpu = CounterMetricFamily("cgtrace_cpu_seconds", "Time on CPU, descendants included.", labels=label)
-        throttled = CounterMetricFamily("cgtrace_throttled_seconds", "Throttles by its own limit, summed over CPUs.", labels=label)
-        stalled = CounterMetricFamily("cgtrace_stalled_seconds", "Wall-clock time in bursts of its own limit.", labels=label)
+        throttled = CounterMetricFamily(
+            "cgtrace_throttled_seconds", "Throttles by its own limit, summed over CPUs.", labels=label
+        )
+        stalled = CounterMetricFamily(
+            "cgtrace_stalled_seconds", "Wall-clock time in bursts of its own limit.", labels=label
+        )
         bursts = HistogramMetricFamily("cgtrace_burst_seconds", "Length of each burst.", labels=label)
-        waits = HistogramMetricFamily("cgtrace_runqueue_seconds", "Run-queue waits, throttling left out.", labels=label)
+        waits = HistogramMetricFamily(
+            "cgtrace_runqueue_seconds", "Run-queue waits, throttling left out.", labels=label
+        )
         for group in groups[:MOST_CGROUPS]:
             name, totals = [group.path], group.totals
             cpu.add_metric(name, float(totals["cpu"] / SECOND))
-            waits.add_metric(name, _buckets(totals["waits"], WAIT_EDGES, WAIT_BOUNDS), float(totals["waited"] / SECOND))
+            waits.add_metric(
+                name, _buckets(totals["waits"], WAIT_EDGES, WAIT_BOUNDS), float(totals["waited"] / SECOND)
+            )
             if group.limits.quota:
                 limit.add_metric(name, group.limits.quota / group.limits.period)
             if group.limits.quota or totals["bursts"]:
                 throttled.add_metric(name, group.throttled / SECOND)
                 stalled.add_metric(name, float(totals["stalled"] / SECOND))
-                bursts.add_metric(name, _buckets(totals["burst_lengths"], BURST_EDGES, BURST_BOUNDS), float(totals["burst_time"] / SECOND))
+                bursts.add_metric(
+                    name,
+                    _buckets(totals["burst_lengths"], BURST_EDGES, BURST_BOUNDS),
+                    float(totals["burst_time"] / SECOND),
+                )
         yield from (limit, cpu, throttled, stalled, bursts, waits)
         left_out = self._counters.left_out + len(groups[MOST_CGROUPS:])
         yield GaugeMetricFamily("cgtrace_cgroups_left_out", "Cgroups past the bound on series.", left_out)

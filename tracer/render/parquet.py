@@ -22,7 +22,16 @@ COLUMNS = {
     "throttles": ("cgroup", "cpu"),
     "bursts": ("cgroup", "requests_delayed"),
     "waits": ("tid", "cpu", "throttled_ns"),
-    "requests": ("tid", "port", "label", "own_cpu_ns", "unread_ns", *(f"{part}_ns" for part in PARTS), "bytes_in", "bytes_out"),
+    "requests": (
+        "tid",
+        "port",
+        "label",
+        "own_cpu_ns",
+        "unread_ns",
+        *(f"{part}_ns" for part in PARTS),
+        "bytes_in",
+        "bytes_out",
+    ),
     "series": ("cgroup", "unseen_ns", "cpu_ns", "stalled_ns", "runqueue_ns", "requests", "latency_ns"),
     "gaps": (),
 }
@@ -30,12 +39,23 @@ COLUMNS = {
 
 def write(stream: BinaryIO, name: str, batches: Iterable[Json], header: Header) -> None:
     types = TYPES | (SERIES_TYPES if name == "series" else {})
-    own = pa.schema({column: types.get(column, pa.int64()) for column in ("start_ns", "end_ns", *COLUMNS[name])})
+    own = pa.schema(
+        {column: types.get(column, pa.int64()) for column in ("start_ns", "end_ns", *COLUMNS[name])}
+    )
 
     def located(table: pa.Table) -> pa.Table:
-        constants = {"host": pa.scalar(header.host), "target": pa.scalar(header.target), "origin": pa.scalar(header.wall_ns, TIME)}
-        columns: dict[str, Any] = {column: pa.repeat(value, len(table)) for column, value in constants.items()}
-        columns |= {f"{edge}_time": pc.add(table[f"{edge}_ns"], pa.scalar(header.wall_ns)).cast(TIME) for edge in ("start", "end")}
+        constants = {
+            "host": pa.scalar(header.host),
+            "target": pa.scalar(header.target),
+            "origin": pa.scalar(header.wall_ns, TIME),
+        }
+        columns: dict[str, Any] = {
+            column: pa.repeat(value, len(table)) for column, value in constants.items()
+        }
+        columns |= {
+            f"{edge}_time": pc.add(table[f"{edge}_ns"], pa.scalar(header.wall_ns)).cast(TIME)
+            for edge in ("start", "end")
+        }
         return pa.table(columns | {column: table[column] for column in own.names})
 
     with pq.ParquetWriter(stream, located(own.empty_table()).schema, compression="zstd") as writer:

@@ -16,7 +16,15 @@ FIRST_MADE_UP_ID = 1 << 23  # above every real one
 
 
 def _slice(name: str, pid: int, tid: int, start: int, end: int, **arguments: Any) -> Json:
-    return {"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": start / US, "dur": (end - start) / US, "args": arguments}
+    return {
+        "ph": "X",
+        "name": name,
+        "pid": pid,
+        "tid": tid,
+        "ts": start / US,
+        "dur": (end - start) / US,
+        "args": arguments,
+    }
 
 
 class _Events:
@@ -25,8 +33,16 @@ class _Events:
         self._pids = {each["tid"]: each["pid"] or each["tid"] for each in summary["threads"] if each["tid"]}
         self._tracks: dict[tuple[str, str], tuple[int, int]] = {}
         self._ids, self._request_ids = count(FIRST_MADE_UP_ID), count(1)
-        self._names = [self._name("thread", self._pids[t["tid"]], t["tid"], t["comm"]) for t in summary["threads"] if t["tid"]]
-        self._names += [self._name("process", t["pid"], 0, t["comm"]) for t in summary["threads"] if t["tid"] and t["tid"] == t["pid"]]
+        self._names = [
+            self._name("thread", self._pids[t["tid"]], t["tid"], t["comm"])
+            for t in summary["threads"]
+            if t["tid"]
+        ]
+        self._names += [
+            self._name("process", t["pid"], 0, t["comm"])
+            for t in summary["threads"]
+            if t["tid"] and t["tid"] == t["pid"]
+        ]
 
     @staticmethod
     def _name(kind: str, pid: int, tid: int, name: str) -> Json:
@@ -44,33 +60,72 @@ class _Events:
         return self._track(f"cgroup {self._evidence.path(group)}", name)
 
     def _states(self, name: str, batch: Table) -> list[Json]:
-        return [_slice(name, self._pids[t], t, *span) for t, *span in tables.rows(batch, "tid", "start", "end") if t in self._pids]
+        return [
+            _slice(name, self._pids[t], t, *span)
+            for t, *span in tables.rows(batch, "tid", "start", "end")
+            if t in self._pids
+        ]
 
     def _requests(self, batch: Table) -> list[Json]:
         events, pid = [], self._track("requests")[0]
-        for start, end, listener, label, *parts in tables.rows(batch, "start", "end", "listener", "label", *PARTS):
-            name = self._timeline.labels[label] if label >= 0 else f"port {listener & 0xFFFF}" if listener > 0 else "request"
-            shared = {"cat": "request", "name": name, "pid": pid, "id2": {"local": hex(next(self._request_ids))}}
+        for start, end, listener, label, *parts in tables.rows(
+            batch, "start", "end", "listener", "label", *PARTS
+        ):
+            name = (
+                self._timeline.labels[label]
+                if label >= 0
+                else f"port {listener & 0xFFFF}"
+                if listener > 0
+                else "request"
+            )
+            shared = {
+                "cat": "request",
+                "name": name,
+                "pid": pid,
+                "id2": {"local": hex(next(self._request_ids))},
+            }
             arguments = {f"{part}_ms": time / MS for part, time in zip(PARTS, parts, strict=True)}
-            events += [shared | {"ph": "b", "ts": start / US, "args": arguments}, shared | {"ph": "e", "ts": end / US}]
+            events += [
+                shared | {"ph": "b", "ts": start / US, "args": arguments},
+                shared | {"ph": "e", "ts": end / US},
+            ]
         return events
 
     def _counters(self, row: Json) -> list[Json]:
         length, p99 = row["end_ns"] - row["start_ns"], row["latency_ns"]["p99"]
-        values = {"CPU used, millicores": row["cpu_ns"] * 1000 / length, "stalled, ms a second": row["stalled_ns"] * SECOND / length / MS}
+        values = {
+            "CPU used, millicores": row["cpu_ns"] * 1000 / length,
+            "stalled, ms a second": row["stalled_ns"] * SECOND / length / MS,
+        }
         values |= {"p99, ms": p99 / MS} if p99 is not None else {}
         pid = self._track(f"cgroup {row['cgroup']}")[0]
-        return [{"ph": "C", "name": name, "pid": pid, "ts": row["start_ns"] / US, "args": {"value": v}} for name, v in values.items()]
+        return [
+            {"ph": "C", "name": name, "pid": pid, "ts": row["start_ns"] / US, "args": {"value": v}}
+            for name, v in values.items()
+        ]
 
     def __iter__(self) -> Iterator[list[Json]]:
         timeline, pipeline = self._timeline, self._evidence.pipeline
         for batch in timeline.throttles:
-            yield [_slice("throttle", *self._cgroup(g, f"CPU {c}"), *span) for g, c, *span in tables.rows(batch, "group", "cpu", "start", "end")]
+            yield [
+                _slice("throttle", *self._cgroup(g, f"CPU {c}"), *span)
+                for g, c, *span in tables.rows(batch, "group", "cpu", "start", "end")
+            ]
         for batch in pieces(pipeline.bursts.table()):
             rows = tables.rows(batch, "group", "delayed", "start", "end")
-            yield [_slice("burst", *self._cgroup(g, "bursts"), *span, requests_delayed=delayed) for g, delayed, *span in rows]
-        yield [_slice("gap", *self._track("events lost", "gaps"), *span) for span in tables.rows(pipeline.gaps_in_span(), "start", "end")]
-        for name, spool in (("running", timeline.running), ("runnable", timeline.waits), ("throttled", timeline.stalls)):
+            yield [
+                _slice("burst", *self._cgroup(g, "bursts"), *span, requests_delayed=delayed)
+                for g, delayed, *span in rows
+            ]
+        yield [
+            _slice("gap", *self._track("events lost", "gaps"), *span)
+            for span in tables.rows(pipeline.gaps_in_span(), "start", "end")
+        ]
+        for name, spool in (
+            ("running", timeline.running),
+            ("runnable", timeline.waits),
+            ("throttled", timeline.stalls),
+        ):
             yield from (self._states(name, batch) for batch in spool)
         yield from map(self._requests, timeline.requests())
         yield from map(self._counters, timeline.series())

@@ -15,7 +15,9 @@ CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "
 def findings(verdict: Json) -> list[str]:
     lines = []
     for each in verdict["findings"]:
-        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ") + paragraph(each["advice"], "  ", "  ")
+        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ") + paragraph(
+            each["advice"], "  ", "  "
+        )
     return lines
 
 
@@ -29,9 +31,19 @@ def latency_rows(summary: Json) -> list[list[str]]:
         return []
     parts = [(each["label"], each) for each in requests.get("labels", ())]
     if requests["source"] == "sockets":
-        parts = [(f"{each['transport']} {each['port'] or ''}", each["requests"]) for each in summary["ports"] if each["requests"]]
+        parts = [
+            (f"{each['transport']} {each['port'] or ''}", each["requests"])
+            for each in summary["ports"]
+            if each["requests"]
+        ]
     return [
-        [name, f"{each['count']:,}", f"{each['delayed_by_throttle']:,}", *map(show_time, each["latency_ns"].values()), show_share(each["tail"]["throttled"])]
+        [
+            name,
+            f"{each['count']:,}",
+            f"{each['delayed_by_throttle']:,}",
+            *map(show_time, each["latency_ns"].values()),
+            show_share(each["tail"]["throttled"]),
+        ]
         for name, each in (parts if len(parts) == 1 else [("all", requests), *parts])
     ]
 
@@ -50,7 +62,13 @@ def _split(summary: Json) -> list[str]:
             for thread in summary["threads"][:NAMES]
         }
     rows = [
-        [name, *(f"{show_time(each[part])} {show_share(each[part] / max(sum(each.values()), 1)):>4}" for part in PARTS)]
+        [
+            name,
+            *(
+                f"{show_time(each[part])} {show_share(each[part] / max(sum(each.values()), 1)):>4}"
+                for part in PARTS
+            ),
+        ]
         for name, each in times.items()
     ]
     return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows)
@@ -90,7 +108,9 @@ def cgroup_table(cgroups: list[Json], duration: int) -> list[str]:
 def _culprits(summary: Json) -> list[str]:
     def listed(title: str, ranking: list[Json], key: str) -> list[str]:
         names = [
-            f"{each['comm']} ({short_name(each['cgroup'])}) {show_time(each[key])}" for each in ranking[:NAMES] if each[key] >= MS
+            f"{each['comm']} ({short_name(each['cgroup'])}) {show_time(each[key])}"
+            for each in ranking[:NAMES]
+            if each[key] >= MS
         ]
         return paragraph(f"{title} {', '.join(names)}", rest="  ") if names else []
 
@@ -101,7 +121,10 @@ def _culprits(summary: Json) -> list[str]:
 
 
 def footer_text(summary: Json) -> str:
-    facts = [f"Traced {summary['target']} for {show_time(summary['duration_ns'])}", f"{counted(summary['lost_events'], 'event')} lost"]
+    facts = [
+        f"Traced {summary['target']} for {show_time(summary['duration_ns'])}",
+        f"{counted(summary['lost_events'], 'event')} lost",
+    ]
     for key, noun, rest in (("unanswered", "request", "unanswered"), ("streams", "push stream", "left out")):
         if count := sum(port[key] or 0 for port in summary["ports"]):
             facts.append(f"{counted(count, noun)} {rest}")
@@ -115,6 +138,8 @@ def render(summary: Json) -> str:
         _latencies(summary),
         _split(summary),
         _bursts(summary),
-        cgroup_table(cgroups[:CGROUPS], summary["duration_ns"] - summary["unseen_ns"]) + _more(len(cgroups) - CGROUPS, "cgroup"),
-        _culprits(summary) + [line for text in (footer_text(summary), *summary["notes"]) for line in paragraph(text)],
+        cgroup_table(cgroups[:CGROUPS], summary["duration_ns"] - summary["unseen_ns"])
+        + _more(len(cgroups) - CGROUPS, "cgroup"),
+        _culprits(summary)
+        + [line for text in (footer_text(summary), *summary["notes"]) for line in paragraph(text)],
     )

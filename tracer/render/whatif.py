@@ -12,12 +12,19 @@ USUAL_PERIOD_US = 100_000
 
 
 def settings(candidate: Json) -> dict[str, str]:
-    cpus, quota, period, burst = cpus_of(candidate) or 0, candidate["quota_us"], candidate["period_us"], candidate["burst_us"]
+    cpus, quota, period, burst = (
+        cpus_of(candidate) or 0,
+        candidate["quota_us"],
+        candidate["period_us"],
+        candidate["burst_us"],
+    )
     is_usual = period == USUAL_PERIOD_US
     return {
-        "Kubernetes": f"limits.cpu: {show_cpus(cpus)}" + ("" if is_usual else f" (kubelet cpuCFSQuotaPeriod: {period / 1000:g}ms)"),
+        "Kubernetes": f"limits.cpu: {show_cpus(cpus)}"
+        + ("" if is_usual else f" (kubelet cpuCFSQuotaPeriod: {period / 1000:g}ms)"),
         "Docker": f"--cpus {cpus:g}" if is_usual else f"--cpu-quota {quota} --cpu-period {period}",
-        "systemd": f"CPUQuota={math.ceil(round(cpus * 100, 6))}%" + ("" if is_usual else f" CPUQuotaPeriodSec={period / 1000:g}ms"),
+        "systemd": f"CPUQuota={math.ceil(round(cpus * 100, 6))}%"
+        + ("" if is_usual else f" CPUQuotaPeriodSec={period / 1000:g}ms"),
         "cpu.max": f"{quota} {period}",
     } | ({"cpu.max.burst": f"{burst} (the three above have no setting for it)"} if burst else {})
 
@@ -45,14 +52,24 @@ def _recommendation(answer: Json) -> list[str]:
 
 def check_text(check: Json) -> str:
     real, replayed = check["recorded"], check["replayed"]
-    pairs = [("p99", replayed["latency_ns"]["p99"], real["latency_ns"]["p99"]), ("stalled", replayed["stalled_ns"], real["stalled_ns"])]
-    compared = ", ".join(f"{name} {show_time(ours)} against {show_time(theirs)}" for name, ours, theirs in pairs if theirs is not None)
+    pairs = [
+        ("p99", replayed["latency_ns"]["p99"], real["latency_ns"]["p99"]),
+        ("stalled", replayed["stalled_ns"], real["stalled_ns"]),
+    ]
+    compared = ", ".join(
+        f"{name} {show_time(ours)} against {show_time(theirs)}"
+        for name, ours, theirs in pairs
+        if theirs is not None
+    )
     outcome = "passed" if check["passed"] else "FAILED, so take these figures as rough"
     return f"Self-check {outcome}. Replaying the recorded limit gives {compared} recorded."
 
 
 def render(answer: Json) -> str:
-    burst, period = max(each["burst_us"] for each in answer["candidates"]), answer["candidates"][0]["period_us"]
+    burst, period = (
+        max(each["burst_us"] for each in answer["candidates"]),
+        answer["candidates"][0]["period_us"],
+    )
     title = f"{counted(answer['requests'], 'request')} to {short_name(answer['cgroup'])}, replayed with a period of {show_time(period * US)}"
     rows = [_row(candidate, answer) for candidate in answer["candidates"]]
     return page(

@@ -55,7 +55,9 @@ def low_weight(evidence: Evidence, verdict: Verdict) -> Finding:
         return None
     own, outweighed = max(_targets(evidence), key=lambda thread: thread.runqueue).group, []
     for (name, other), delay in evidence.neighbours.delays.most_common(100):
-        if (rivals := _rivals(evidence, own, other)) and rivals[1] >= HEAVIER * evidence.limits(rivals[0]).shares:
+        if (rivals := _rivals(evidence, own, other)) and rivals[1] >= HEAVIER * evidence.limits(
+            rivals[0]
+        ).shares:
             outweighed.append((delay, name, other, *rivals))
     delay = sum(each[0] for each in outweighed)
     if not outweighed or delay < NOTABLE_DELAY_SHARE * evidence.usage.target["runqueue"]:

@@ -75,37 +75,55 @@ class DemandCollector:
         first = np.flatnonzero(tables.changes(running["spell"]) | tables.changes(woke // MS))
         if len(first):
             spells = tables.take(step.spells, running["spell"][first])
-            job = {"tid": running["tid"][first], "group": spells["group"], "is_target": spells["role"] == C.ROLE_TARGET}
+            job = {
+                "tid": running["tid"][first],
+                "group": spells["group"],
+                "is_target": spells["role"] == C.ROLE_TARGET,
+            }
             self._jobs.append(job | {"start": woke[first], "cost": np.add.reduceat(lengths(running), first)})
         self._requests.append(tables.pick(step.requests, *REQUEST))
         self.last_refills |= dict(tables.rows(refills, "group", "ts"))
         self._rows += len(first) + tables.size(step.requests)
         if self._rows > MOST_ROWS:
-            raise CgtraceError(f"whatif replays at most {MOST_ROWS:,} requests and wake-ups; narrow it with --from and --to")
+            raise CgtraceError(
+                f"whatif replays at most {MOST_ROWS:,} requests and wake-ups; narrow it with --from and --to"
+            )
 
     def _is_for_requests(self, jobs: Table, requests: Table) -> Array:
         """Marks the jobs of threads that read or send, or that wake only while a request is in flight."""
         in_flight = Intervals.of(union(requests["start"], requests["end"]))
         tids, thread = np.unique(jobs["tid"], return_inverse=True)
         is_during = in_flight.covered(0, jobs["start"], jobs["start"] + 1) > 0
-        share = np.bincount(thread, jobs["cost"] * is_during) / np.maximum(np.bincount(thread, jobs["cost"]), 1)
+        share = np.bincount(thread, jobs["cost"] * is_during) / np.maximum(
+            np.bincount(thread, jobs["cost"]), 1
+        )
         is_serving = np.isin(tids, requests["reader"]) | np.isin(tids, requests["sender"])
         marked: Array = (is_serving | (share > 0.97))[thread] & (jobs["is_target"] > 0)
         return marked
 
     def demand(self, group: int) -> Demand:
-        origin, requests, jobs = self._pipeline.start, tables.concat(self._requests), tables.concat(self._jobs)
+        origin, requests, jobs = (
+            self._pipeline.start,
+            tables.concat(self._requests),
+            tables.concat(self._jobs),
+        )
         requests = tables.take(requests, ~np.isin(requests["listener"], self._evidence.sockets.multiplexed()))
         requests = tables.take(requests, np.argsort(requests["start"], kind="stable"))
         jobs = tables.take(jobs, self._evidence.catalog.is_under(jobs["group"], group))
         jobs = tables.take(jobs, np.lexsort((jobs["start"], jobs["tid"])))
-        first = np.flatnonzero(tables.changes(jobs["tid"]) | tables.changes(jobs["start"]))  # chunks split a long job
-        jobs = tables.take(jobs, first) | {"cost": np.add.reduceat(jobs["cost"], first) if len(first) else first}
+        first = np.flatnonzero(
+            tables.changes(jobs["tid"]) | tables.changes(jobs["start"])
+        )  # chunks split a long job
+        jobs = tables.take(jobs, first) | {
+            "cost": np.add.reduceat(jobs["cost"], first) if len(first) else first
+        }
         is_for_requests = self._is_for_requests(jobs, requests)
         serving, others = tables.take(jobs, is_for_requests), tables.take(jobs, ~is_for_requests)
         # Polling, hand-offs and the like belong to no one request, so all share them.
         overhead = max(serving["cost"].sum() - requests["own_cpu"].sum(), 0) // max(tables.size(requests), 1)
-        requests |= {"cost": requests["own_cpu"] + overhead + 1} | {edge: requests[edge] - origin for edge in ("start", "end")}
+        requests |= {"cost": requests["own_cpu"] + overhead + 1} | {
+            edge: requests[edge] - origin for edge in ("start", "end")
+        }
         by_thread = tables.totals(others["tid"], others["cost"]).values()
         busiest = max(by_thread, default=0)
         return Demand(

@@ -1,0 +1,94 @@
+"""The HTML report, in a real browser."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.conftest import needs
+from tests.lab import MS, cgtrace
+from tests.unit.test_recording import rewrite
+from tracer import tables
+from tracer.cli.reading import Reading
+from tracer.recording.reader import Recording
+from tracer.render import charts
+from tracer.render.html import HtmlReport
+
+HOSTILE = "</script><b>"
+
+
+def drawn(page):
+    return page.evaluate("timeline.data.filter(t => t.yaxis == 'y2').flatMap(t => t.y).filter(Boolean)")
+
+
+@pytest.fixture
+def page():
+    needs("chromium")
+    with sync_playwright() as playwright:
+        fresh = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        complaints, fetched = [], []
+        fresh.on("console", lambda message: complaints.append(message.text))
+        fresh.on("pageerror", complaints.append)
+        fresh.on("request", lambda request: fetched.append(request.url))
+        yield fresh
+        assert complaints == []
+        assert [url.partition(":")[0] for url in fetched] == ["file"]
+
+
+def show(page, path):
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-ready]")
+
+
+@pytest.mark.parametrize(("scheme", "paper"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(20, 24, 29)")])
+def test_zoom_click_and_hostile_names(page, released, tmp_path, scheme, paper):
+    recording = Recording(released.file)
+    chunks = list(recording.chunks())
+    for table in (chunk.tables["thread"] for chunk in chunks):
+        table["comm"] = np.full(tables.size(table), HOSTILE.encode(), "S16")
+    file = rewrite(tmp_path / "names.cgtrace", replace(recording.header, target=HOSTILE), chunks)
+    cgtrace("report", file, "--html", tmp_path / "report.html")
+    page.emulate_media(color_scheme=scheme)
+    show(page, tmp_path / "report.html")
+    assert page.inner_text("h1") == released.verdict["text"]
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == paper
+    assert len(drawn(page)) == released.summary["requests"]["count"]
+    assert HOSTILE in page.inner_text(".grid")
+    assert page.locator("#whatif .point").count() > 4
+
+    slowest = min(
+        (point.bounding_box() for point in page.locator("#timeline .xy2 .point").all()),
+        key=lambda box: box["y"],
+    )
+    x, y = slowest["x"] + slowest["width"] / 2, slowest["y"] + slowest["height"] / 2
+    page.mouse.move(x, y)
+    page.wait_for_selector(".hovertext")
+    page.mouse.click(x, y)
+    assert "Held by a burst" in page.inner_text("#detail:has-text('took')")
+
+    page.mouse.move(400, y + 100)
+    page.mouse.down()
+    page.mouse.move(600, y + 100, steps=4)
+    page.mouse.up()
+    assert page.wait_for_selector(".y5tick").text_content().startswith(HOSTILE)
+    assert 0 < len(drawn(page)) < released.summary["requests"]["count"] / 2
+
+
+def test_thinning_keeps_the_slowest(page, released, tmp_path, monkeypatch):
+    monkeypatch.setattr(charts, "POINTS", 30)
+    reading = Reading(released.file)
+    report = HtmlReport(reading.evidence)
+    with (tmp_path / "report.html").open("wb") as stream:
+        report.write(stream, reading.run(report.timeline, [report.observe]))
+    show(page, tmp_path / "report.html")
+    slowest = sorted((each["end_ns"] - each["start_ns"]) / MS for each in released.timeline["requests"])[-10:]
+    assert len(drawn(page)) < 45
+    assert sorted(drawn(page))[-10:] == pytest.approx(slowest)
+
+
+def test_a_span_with_nothing_in_it(page, released, tmp_path):
+    cgtrace("report", released.file, "--to", "1us", "--html", tmp_path / "report.html")
+    show(page, tmp_path / "report.html")
+    assert "never ran" in page.inner_text("h1")
