@@ -82,11 +82,6 @@ struct socket_state {
 	u32 is_client;
 };
 
-struct call {
-	u64 asked_at;
-	u64 answered_at;
-};
-
 struct served_port {
 	u64 network;
 	u64 port;
@@ -99,5 +94,4 @@ MAP(threads, array, u32, struct thread_slot, THREAD_SLOTS);
 MAP(members, hash, u32, u32, 32768);
 MAP(groups, lru_hash, u32, struct known_group, 16384);
 MAP(sockets, lru_hash, u64, struct socket_state, 131072);
-MAP(calls, array, u32, struct call, THREAD_SLOTS);
 MAP(ports, lru_hash, struct served_port, u32, 4096);

@@ -162,15 +162,15 @@ struct send_record {
 	u64 late; /* how long ago the last byte really left */
 };
 
-/* The response sent at `ts` waited on another service. */
+/* A thread reads another service's reply. */
 struct call_record {
 	u64 ts;
 	u8 kind;
 	u8 _a;
 	u16 _b;
-	u32 socket;
-	u64 length;
-	u64 ended_ago;
+	u32 tid;
+	u64 length; /* from the call to the reply's arrival */
+	u64 unread;
 };
 
 struct close_record {

@@ -167,7 +167,7 @@ INLINE int on_read(void *ctx, struct sock *sk, int bytes, int flags)
 	u8 transport = inbound_transport(sk);
 
 	if (!transport) {
-		on_reply_read(known_socket(sk), tid);
+		on_reply_read(ctx, known_socket(sk), tid);
 		return 0;
 	}
 	struct socket_state *state = known_socket(sk) ?: add_socket(sk);
@@ -248,7 +248,6 @@ INLINE int on_send(void *ctx, struct sock *sk, int bytes)
 		if (late > 0 && PEEK(tcp, snd_nxt) == PEEK(tcp, write_seq))
 			record.late = late;
 	}
-	report_call(ctx, &record);
 	emit(ctx, &record);
 	return 0;
 }

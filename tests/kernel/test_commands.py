@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -111,8 +112,8 @@ def test_the_live_view_redraws_in_a_terminal(lab, colour):
     )
     lab.callback(subprocess.run, [*tmux, "kill-server"], check=True)
 
-    def screen(*wanted):
-        shown = subprocess.check_output([*tmux, "capture-pane", "-ep"], text=True)
+    def screen(*wanted, styles=True):
+        shown = subprocess.check_output([*tmux, "capture-pane", "-ep" if styles else "-p"], text=True)
         return all(each in shown for each in wanted) and shown
 
     wait_until(lambda: screen("Tracing"), "it starts")
@@ -121,12 +122,6 @@ def test_the_live_view_redraws_in_a_terminal(lab, colour):
     assert shown.count("Tracing") == 1
     assert ("\x1b[31m" in shown) == colour
     subprocess.run([*tmux, "resize-window", "-x", "50", "-y", "24"], check=True)
-    wait_until(
-        lambda: any(
-            line.startswith("CPU use") and len(line) < 65 and "≤ 200m" in line
-            for line in screen("").splitlines()
-        ),
-        "it fits",
-    )
+    wait_until(lambda: re.search("^CPU use.{37}≤ 200m$", screen(styles=False), re.M), "it fits")
     subprocess.run([*tmux, "resize-window", "-x", "80", "-y", "40", ";", "send-keys", "C-c"], check=True)
     assert "So far" not in wait_until(lambda: screen("WORST BURSTS"), "the report is printed")

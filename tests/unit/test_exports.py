@@ -50,12 +50,12 @@ def test_the_duckdb_example_joins_recordings(released, tmp_path, monkeypatch):
     assert (host, count) == (released.summary["host"]["name"], 2 * released.summary["requests"]["count"])
     assert p99_ms * 1e6 == pytest.approx(released.summary["requests"]["latency_ns"]["p99"], rel=0.01)
     for name in ("throttles", "bursts", "waits", "requests", "series", "gaps"):
-        assert duckdb.sql(f"SELECT count(*) FROM 'runs/a/{name}.parquet'").fetchone() == (
+        assert duckdb.sql(f"SELECT count(*) FROM 'runs/a/{name}.parquet'").fetchall()[0] == (
             len(released.timeline[name]),
         )
     (first,) = duckdb.sql(
         "SELECT strftime(min(start_time) AT TIME ZONE 'UTC', '%xT%X') FROM 'runs/a/series.parquet'"
-    ).fetchone()
+    ).fetchall()[0]
     assert released.timeline["origin"]["time"].startswith(first)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracer import tables
+from tracer.analysis.calls import CallLinker
 from tracer.analysis.datagrams import DatagramPairing
 from tracer.analysis.history import MEMORY, History
 from tracer.analysis.streams import EXCHANGE, PORT_BITS, StreamPairing
@@ -28,6 +29,7 @@ class SocketTracker:
     def __init__(self, history: History) -> None:
         self._history = history
         self._streams, self._datagrams = StreamPairing(history), DatagramPairing()
+        self._calls = CallLinker()
         self._accounted = tables.empty("tid", "ts")  # up to when each thread's CPU time has an owner
 
     def _operations(self, chunk: Chunk) -> Table:
@@ -41,19 +43,7 @@ class SocketTracker:
         # When the data arrived, or when the last of it left.
         merged["wire"] = merged["ts"] - np.append(read["unread"], send["late"])[order]
         merged["own_cpu"] = self._own_cpu(merged, chunk.end)
-        return merged | self._calls(merged, chunk.tables["call"])
-
-    @staticmethod
-    def _calls(operations: Table, calls: Table) -> Table:
-        """For each send, the span in which its request waited on another service; 0 to 0 for none."""
-        start, end = np.zeros_like(operations["ts"]), np.zeros_like(operations["ts"])
-        call, send = tables.expand(
-            *(np.searchsorted(operations["ts"], calls["ts"], side) for side in ("left", "right"))
-        )
-        is_same = operations["socket"][send] == calls["socket"][call]
-        end[send[is_same]] = (calls["ts"] - calls["ended_ago"])[call[is_same]]
-        start[send[is_same]] = end[send[is_same]] - calls["length"][call[is_same]]
-        return {"call_start": start, "call_end": end}
+        return merged | self._calls.link(merged, chunk.tables["call"], chunk.end)
 
     def _own_cpu(self, operations: Table, now: int) -> Array:
         """CPU time after a read is that request's. Other time before a send is that response's."""
