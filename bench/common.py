@@ -68,9 +68,7 @@ def interleaved(trials, rounds):
 def estimate(statistic, *samples, form="{:.2f}"):
     """The statistic, with a 95% interval from resampling whole rounds."""
     chance, rounds = np.random.default_rng(1), len(samples[0])
-    draws = [
-        statistic(*(each[rows] for each in samples)) for rows in chance.integers(rounds, size=(2000, rounds))
-    ]
+    draws = [statistic(*(each[rows] for each in samples)) for rows in chance.integers(rounds, size=(2000, rounds))]
     return f"{form} ({form} to {form})".format(statistic(*samples), *np.percentile(draws, [2.5, 97.5]))
 
 
@@ -86,10 +84,7 @@ def timed(*command, cgtrace=True):
 
 
 def cpu_seconds(pid):
-    return (
-        sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir())
-        / 1e9
-    )
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
 
 
 def settle(pid):

@@ -9,12 +9,7 @@ from tests.lab import Lab
 pytest.register_assert_rewrite("tests.kernel.checks")
 
 settings.register_profile(
-    "quick",
-    derandomize=True,
-    max_examples=100,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
+    "quick", derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 PROGRAMS = Path(__file__).parent / "programs"
 CGTRACE = shlex.split(os.environ.get("CGTRACE_COMMAND", "")) or [sys.executable, "-m", "tracer"]
 LOADER = ["--loader", os.environ["CGTRACE_LOADER"]] if "CGTRACE_LOADER" in os.environ else []
-PATIENCE = 120
+PATIENCE = 300 if "CGTRACE_GUEST" in os.environ else 60
 MS = 1_000_000
 IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 CPU_ROOT = Path("/sys/fs/cgroup" if IS_V2 else "/sys/fs/cgroup/cpu")
@@ -26,9 +26,7 @@ SERIALS = count()
 
 def cgtrace(*arguments, status=0, prefix=(), **options):
     command = [*map(str, prefix), *CGTRACE, *map(str, arguments)]
-    result = subprocess.run(
-        command, capture_output=True, text=True, timeout=5 * PATIENCE, check=False, **options
-    )
+    result = subprocess.run(command, capture_output=True, text=True, timeout=5 * PATIENCE, check=False, **options)
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result
@@ -93,8 +91,7 @@ class Cgroup:
 
     def stat(self):
         return {
-            key: int(value)
-            for key, value in map(str.split, (self.directory / "cpu.stat").read_text().splitlines())
+            key: int(value) for key, value in map(str.split, (self.directory / "cpu.stat").read_text().splitlines())
         }
 
     def throttled_ns(self):
@@ -174,9 +171,7 @@ class Lab(ExitStack):
         return group
 
     def spawn(self, command, cgroup=None, **options):
-        enter = (
-            ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup.directory / "cgroup.procs"] if cgroup else []
-        )
+        enter = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroup.directory / "cgroup.procs"] if cgroup else []
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True} | options
         process = self.enter_context(
             subprocess.Popen([*map(str, [*enter, *command])], start_new_session=True, **options)
@@ -213,9 +208,7 @@ class Lab(ExitStack):
 
     def hog(self, cgroup, cpu=None):
         """A shell that spins, named 'sh'."""
-        return self.spawn(
-            [*([] if cpu is None else ["taskset", "-c", cpu]), "sh", "-c", "while :; do :; done"], cgroup
-        )
+        return self.spawn([*([] if cpu is None else ["taskset", "-c", cpu]), "sh", "-c", "while :; do :; done"], cgroup)
 
     def start_recording(self, *target, prefix=(), cgroup=None):
         recording = Recording(self.directory / f"{next(SERIALS)}.cgtrace")

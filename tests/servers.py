@@ -39,9 +39,7 @@ GZIP = ["-H", "Accept-Encoding: gzip"]
 def run(*command, **options):
     needs(command[0])
     words = list(map(str, command))
-    return subprocess.run(
-        words, check=True, text=True, capture_output=True, timeout=PATIENCE, **options
-    ).stdout
+    return subprocess.run(words, check=True, text=True, capture_output=True, timeout=PATIENCE, **options).stdout
 
 
 def listening(server, port):
@@ -54,16 +52,12 @@ def nginx(lab, cgroup, workers=1, listen="", upstream=1):
     """/page takes about a millisecond to compress."""
     needs("nginx")
     port, directory, chance = free_port(), lab.directory, random.Random(1)
-    (directory / "nginx.conf").write_text(
-        NGINX.format(workers=workers, port=port, listen=listen, upstream=upstream)
-    )
+    (directory / "nginx.conf").write_text(NGINX.format(workers=workers, port=port, listen=listen, upstream=upstream))
     (directory / "page").write_text(" ".join(f"word{chance.randrange(300)}" for _ in range(2000)))
     (directory / "large").write_bytes(bytes(3 << 20))
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
     run("openssl", "req", "-x509", *key, "-out", "cert.pem", "-subj", "/CN=localhost", cwd=directory)
-    server = listening(
-        lab.spawn(["nginx", "-p", directory, "-c", "nginx.conf", "-e", "error.log"], cgroup), port
-    )
+    server = listening(lab.spawn(["nginx", "-p", directory, "-c", "nginx.conf", "-e", "error.log"], cgroup), port)
     wait_until(lambda: len(cgroup.pids()) > workers, "the workers start")
     server.url = f"{'https' if 'ssl' in listen else 'http'}://127.0.0.1:{port}"
     return server
@@ -75,9 +69,7 @@ def named(lab, cgroup, options=""):
     (directory / "named.conf").write_text(NAMED.format(directory=directory, port=port, options=options))
     (directory / "zone").write_text(ZONE)
     (directory / "queries").write_text("www.example.test A\n")
-    server = lab.spawn(
-        ["named", "-g", "-n", 2, "-c", directory / "named.conf"], cgroup, stderr=subprocess.PIPE
-    )
+    server = lab.spawn(["named", "-g", "-n", 2, "-c", directory / "named.conf"], cgroup, stderr=subprocess.PIPE)
     assert any(line.endswith(" running\n") for line in server.stderr)
     server.port = port
     return server
@@ -85,19 +77,15 @@ def named(lab, cgroup, options=""):
 
 def dnsperf(lab, server, *options):
     """The latency of each query that was answered."""
-    printed = run(
-        "dnsperf", "-s", "127.0.0.1", "-p", server.port, "-d", lab.directory / "queries", "-v", *options
-    )
-    return [
-        round(float(line.split()[-1]) * 1e9) for line in printed.splitlines() if line.startswith("> NOERROR")
-    ]
+    printed = run("dnsperf", "-s", "127.0.0.1", "-p", server.port, "-d", lab.directory / "queries", "-v", *options)
+    return [round(float(line.split()[-1]) * 1e9) for line in printed.splitlines() if line.startswith("> NOERROR")]
 
 
-def redis(lab, cgroup):
+def redis(lab, cgroup, prefix=()):
     needs("redis-server")
     port = free_port()
     options = ["--port", port, "--bind", "127.0.0.1", "--save", "", "--unixsocket", "redis.sock"]
-    return listening(lab.spawn(["redis-server", *options], cgroup, cwd=lab.directory), port)
+    return listening(lab.spawn([*prefix, "redis-server", *options], cgroup, cwd=lab.directory), port)
 
 
 def hey(lab, url, *options):

@@ -51,9 +51,7 @@ def show_cpus(cpus: float | None) -> str:
 def show_size(size: int | None) -> str:
     if size is None:
         return "-"
-    unit = max(
-        (name for name, scale in SIZE_UNITS.items() if scale <= max(size, 1)), key=SIZE_UNITS.__getitem__
-    )
+    unit = max((name for name, scale in SIZE_UNITS.items() if scale <= max(size, 1)), key=SIZE_UNITS.__getitem__)
     return f"{size / SIZE_UNITS[unit]:.4g} {unit.upper()}iB" if unit else f"{size} B"
 
 

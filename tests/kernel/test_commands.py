@@ -72,9 +72,7 @@ def test_record_runs_the_load_as_the_user_and_outside_the_target(lab):
 def test_record_to_stdout_for_a_duration(lab):
     spinner, file = lab.spinner(lab.cgroup()), lab.directory / "piped.cgtrace"
     file.write_bytes(
-        subprocess.check_output(
-            [*CGTRACE, "record", "--pid", str(spinner.pid), "--duration", "700ms", "-o", "-"]
-        )
+        subprocess.check_output([*CGTRACE, "record", "--pid", str(spinner.pid), "--duration", "700ms", "-o", "-"])
     )
     assert Recording(file).summary["duration_ns"] == 700 * MS
 
@@ -86,29 +84,21 @@ def test_what_stops_a_trace_from_starting_leaves_the_output_alone(lab):
     without = 'import sys, cffi; cffi.FFI.dlopen = (lambda real: lambda f, n: real(f, n and "absent"))(cffi.FFI.dlopen)'
     assert "--force" in refusal(*record)
     assert "full path" in refusal(*record, "--force", "--", "no-such-tool")
-    assert "CAP_BPF" in refusal(
-        *record, "--force", prefix=["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
-    )
+    assert "CAP_BPF" in refusal(*record, "--force", prefix=["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"])
     no_btf = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "-"]
     assert "no BTF" in refusal(*record, "--force", prefix=no_btf)
     (lab.directory / "sitecustomize.py").write_text(without)
-    assert "apt install libbpf1" in refusal(
-        *record, "--force", env=os.environ | {"PYTHONPATH": str(lab.directory)}
-    )
+    assert "apt install libbpf1" in refusal(*record, "--force", env=os.environ | {"PYTHONPATH": str(lab.directory)})
     assert file.read_text() == "precious"
 
 
 @pytest.mark.parametrize("colour", [True, False], ids=["colour", "NO_COLOR"])
 def test_the_live_view_redraws_in_a_terminal(lab, colour):
     needs("tmux")
-    server, tmux = (
-        lab.server(lab.cgroup(20)),
-        ["tmux", "-u", "-f", "/dev/null", "-S", str(lab.directory / "tmux")],
-    )
-    command = ["env", *["NO_COLOR=1"] * (not colour), *CGTRACE, "--pid", str(server.pid)]
+    server, tmux = (lab.server(lab.cgroup(20)), ["tmux", "-u", "-f", "/dev/null", "-S", str(lab.directory / "tmux")])
+    command = ["env", "-uCOLUMNS", "-uLINES", *["NO_COLOR=1"] * (not colour), *CGTRACE, "--pid", str(server.pid)]
     subprocess.run(
-        [*tmux, "new", "-d", "-x", "80", "-y", "24", "sh", "-c", 'trap : INT; "$@"; read _', "-", *command],
-        check=True,
+        [*tmux, "new", "-d", "-x", "80", "-y", "24", "sh", "-c", 'trap : INT; "$@"; read _', "-", *command], check=True
     )
     lab.callback(subprocess.run, [*tmux, "kill-server"], check=True)
 

@@ -32,19 +32,9 @@ def nested(lab, path):
     [
         (f"docker/{ID}", "--container", ID[:12], f"container {ID[:12]}"),
         (f"mesos/{UID}", "--container", UID[:8], f"container {UID[:12]}"),
-        (
-            f"{POD_SLICE}/cri-containerd-{ID}.scope",
-            "--container",
-            f"containerd://{ID}",
-            f"container {ID[:12]}",
-        ),
+        (f"{POD_SLICE}/cri-containerd-{ID}.scope", "--container", f"containerd://{ID}", f"container {ID[:12]}"),
         (f"{POD_SLICE}/crio-{ID}.scope", "--pod", UID, f"container {ID[:12]}"),
-        (
-            f"system.slice/cgtrace-{ID[:6]}.service",
-            "--unit",
-            f"cgtrace-{ID[:6]}",
-            f"cgtrace-{ID[:6]}.service",
-        ),
+        (f"system.slice/cgtrace-{ID[:6]}.service", "--unit", f"cgtrace-{ID[:6]}", f"cgtrace-{ID[:6]}.service"),
     ],
     ids=["docker", "mesos", "containerd", "pod", "unit"],
 )

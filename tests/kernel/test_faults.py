@@ -25,17 +25,13 @@ def test_after_sigkill_the_recording_opens_and_nothing_stays_attached(lab):
     client.on_schedule(server.address, client.steady("burn 0.1", 50, 2))
     recording.process.kill()
     killed = time.monotonic_ns()
-    assert (
-        killed - recording.timeline["origin"]["monotonic_ns"] - recording.summary["duration_ns"] < 1000 * MS
-    )
+    assert killed - recording.timeline["origin"]["monotonic_ns"] - recording.summary["duration_ns"] < 1000 * MS
     assert "incomplete" in recording.summary["notes"][0]
     assert recording.summary["requests"]["count"] >= 50
     assert len(programs) > 10
     loaded = ["bpftool", "prog", "show", "id"]
     wait_until(
-        lambda: all(
-            subprocess.run([*loaded, each], capture_output=True, check=False).returncode for each in programs
-        ),
+        lambda: all(subprocess.run([*loaded, each], capture_output=True, check=False).returncode for each in programs),
         "they are unloaded",
     )
     assert Path("/proc/self/mounts").read_text() == mounts
@@ -62,10 +58,7 @@ def test_a_stopped_reader_counts_its_losses_and_invents_nothing(lab):
     for each in timeline["requests"] + timeline["waits"]:
         assert each["end_ns"] <= gap["start_ns"] or each["start_ns"] >= gap["end_ns"]
     assert all(each["blocked_ns"] == pytest.approx(5 * MS, abs=2 * MS) for each in timeline["requests"])
-    assert (
-        sum(each["start_ns"] + timeline["origin"]["monotonic_ns"] > late for each in timeline["requests"])
-        == 20
-    )
+    assert sum(each["start_ns"] + timeline["origin"]["monotonic_ns"] > late for each in timeline["requests"]) == 20
 
 
 def test_max_size_ends_a_recording_cleanly(lab):
@@ -88,9 +81,7 @@ def test_a_disk_is_not_filled_and_a_failed_write_is_one_line(lab):
         ).stderr
     )
     assert Recording(lab.directory / "floor").summary["notes"] == []
-    failed = cgtrace(
-        "record", "--pid", load.pid, "-o", disk / "run", prefix=["prlimit", "--fsize=1500000"], status=1
-    )
+    failed = cgtrace("record", "--pid", load.pid, "-o", disk / "run", prefix=["prlimit", "--fsize=1500000"], status=1)
     assert failed.stderr.splitlines()[-1].startswith(f"cgtrace: cannot write {disk}/run: File too large")
     assert Recording(disk / "run").summary["switches"] > 100_000
 
@@ -115,9 +106,7 @@ def test_a_reused_pid_is_not_the_target(lab):
         sha1sum /bin/sh & echo $first $!; wait $!; kill $tracer; wait $tracer
     """
     namespace = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script, "-"]
-    printed = cgtrace(
-        prefix=namespace, cwd=lab.directory, env=os.environ | {"PYTHONPATH": str(Path.cwd())}
-    ).stdout
+    printed = cgtrace(prefix=namespace, cwd=lab.directory, env=os.environ | {"PYTHONPATH": str(Path.cwd())}).stdout
     assert any(len(set(line.split())) == 1 for line in printed.splitlines())
     assert [thread["comm"] for thread in Recording(lab.directory / "run.cgtrace").summary["threads"]] == [
         "sleep",
@@ -140,10 +129,7 @@ def test_a_cgroup_removed_and_made_again(lab):
         group.remove()
         group = lab.cgroup(30, name=group.directory.name)
         lab.spinner(group, 1, 1.5).run()
-    assert sorted(each["quota_us"] for each in recording.summary["cgroups"] if each["bursts"]) == [
-        20_000,
-        30_000,
-    ]
+    assert sorted(each["quota_us"] for each in recording.summary["cgroups"] if each["bursts"]) == [20_000, 30_000]
 
 
 def test_two_tracers_at_once_one_inside_the_limit(lab, figure):
@@ -174,9 +160,7 @@ def test_a_closed_stdout_still_finishes_the_recording(lab):
 
 
 def test_a_thread_that_is_renamed(lab):
-    shell = lab.spawn(
-        ["sh", "-c", "read _; printf 'new\\033name' >/proc/$$/comm; echo; read _"], lab.cgroup()
-    )
+    shell = lab.spawn(["sh", "-c", "read _; printf 'new\\033name' >/proc/$$/comm; echo; read _"], lab.cgroup())
     with lab.recording("--pid", shell.pid) as recording:
         print(file=shell.stdin, flush=True)
         shell.stdout.readline()

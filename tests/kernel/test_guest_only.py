@@ -35,19 +35,14 @@ def test_each_throttle_matches_a_probe_on_the_kernels_function(lab, figure, rhyt
     origin = recording.timeline["origin"]["monotonic_ns"]
     expected = sorted((cpu, end - origin, length) for _, cpu, end, length in truth)
     traced = sorted(
-        (each["cpu"], each["end_ns"], each["end_ns"] - each["start_ns"])
-        for each in recording.timeline["throttles"]
+        (each["cpu"], each["end_ns"], each["end_ns"] - each["start_ns"]) for each in recording.timeline["throttles"]
     )
     assert {each[0] for each in truth} == {group.directory.stat().st_ino}
     assert [each[0] for each in traced] == [each[0] for each in expected]
-    end_errors, length_errors = (
-        [abs(a[i] - b[i]) for a, b in zip(traced, expected, strict=True)] for i in (1, 2)
-    )
+    end_errors, length_errors = ([abs(a[i] - b[i]) for a, b in zip(traced, expected, strict=True)] for i in (1, 2))
     figure("throttles", f"{len(traced)}, worst length error {max(length_errors) / 1000:.0f} µs")
     assert max(length_errors) < MS
-    assert (
-        sorted(end_errors)[len(end_errors) // 2] < MS
-    )  # an emulated CPU can be paused between the two stamps
+    assert sorted(end_errors)[len(end_errors) // 2] < MS  # an emulated CPU can be paused between the two stamps
 
 
 @pytest.mark.guest
@@ -66,9 +61,7 @@ def test_a_cpu_goes_offline_and_comes_back(lab, figure):
         wait_until(lambda: group.stat()["nr_throttled"] > periods + 25, "it is throttled")
         spinner.kill()
         group.wait_until_unthrottled()
-    assert_matches_cpu_stat(
-        recording.cgroup(group)["throttled_ns"], group.throttled_ns() - before, 0.01, figure
-    )
+    assert_matches_cpu_stat(recording.cgroup(group)["throttled_ns"], group.throttled_ns() - before, 0.01, figure)
     assert recording.summary["lost_events"] == 0
 
 
@@ -83,9 +76,7 @@ def test_a_step_of_the_wall_clock_moves_nothing(lab):
     assert recording.summary["requests"]["count"] == 40
     assert recording.summary["duration_ns"] < 60_000 * MS
     wall = time.time_ns() - time.monotonic_ns()
-    log.write_text(
-        "start_ns,duration_ns\n" + "".join(f"{wall + start},{latency}\n" for start, latency in timings)
-    )
+    log.write_text("start_ns,duration_ns\n" + "".join(f"{wall + start},{latency}\n" for start, latency in timings))
     assert recording.report("--requests", log)["requests"]["matched"] == 30
 
 

@@ -10,25 +10,12 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from tests.conftest import needs
-from tests.lab import (
-    CGTRACE,
-    CPU_ROOT,
-    IS_V2,
-    MS,
-    cgtrace,
-    free_port,
-    is_listening,
-    refusal,
-    schedstat,
-    wait_until,
-)
+from tests.lab import CGTRACE, CPU_ROOT, IS_V2, MS, cgtrace, free_port, is_listening, refusal, schedstat, wait_until
 
 pytestmark = pytest.mark.kernel
 DEPLOY = Path(__file__).parents[2] / "deploy"
 GIGABYTE = 1000 << 20
-MEMORY_FILES = (
-    ("memory.low", "memory.max") if IS_V2 else ("memory.soft_limit_in_bytes", "memory.limit_in_bytes")
-)
+MEMORY_FILES = ("memory.low", "memory.max") if IS_V2 else ("memory.soft_limit_in_bytes", "memory.limit_in_bytes")
 
 
 def fetch(port, path):
@@ -57,19 +44,13 @@ def test_top_matches_the_kernel_and_leaves_throttling_out_of_the_queue(lab, figu
     top.send_signal(signal.SIGINT)
     entries = {each["path"]: each for each in json.load(top.stdout)["cgroups"]}
     assert next(iter(entries)) == limited.path
-    stalled, queued, throttled = (
-        entries[limited.path],
-        entries[crowded.path],
-        limited.throttled_ns() - throttled,
-    )
+    stalled, queued, throttled = (entries[limited.path], entries[crowded.path], limited.throttled_ns() - throttled)
     figure("stall against cpu.stat", f"{stalled['stalled_ns'] / throttled - 1:+.2%}")
     assert stalled["throttled_ns"] == throttled
     assert stalled["stalled_ns"] == pytest.approx(throttled, rel=0.03)
     assert stalled["bursts"] == pytest.approx(20, abs=2)
     assert stalled["runqueue_ns"]["sum"] < 0.1 * throttled
-    ran, waited = (
-        sum(now[i] - before[tid][i] for tid, now in schedstat(spinners[1].pid).items()) for i in (0, 1)
-    )
+    ran, waited = (sum(now[i] - before[tid][i] for tid, now in schedstat(spinners[1].pid).items()) for i in (0, 1))
     assert (queued["cpu_ns"], queued["runqueue_ns"]["sum"]) == pytest.approx((ran, waited), rel=0.03)
     assert queued["runqueue_ns"]["p99"] > MS
     assert entries[parent.path]["cpu_ns"] == queued["cpu_ns"] + stalled["cpu_ns"]
@@ -102,18 +83,12 @@ def test_serve_passes_promtool_and_a_real_scrape(lab):
         "scrape_configs": [{"job_name": "cgtrace", "static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}],
     }
     (lab.directory / "config.yml").write_text(json.dumps(config))
-    options = [
-        "--config.file=config.yml",
-        "--storage.tsdb.path=data",
-        f"--web.listen-address=127.0.0.1:{own_port}",
-    ]
+    options = ["--config.file=config.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{own_port}"]
     prometheus = lab.spawn(["prometheus", *options], cwd=lab.directory, stderr=subprocess.PIPE)
     assert any("ready to receive" in line for line in prometheus.stderr) and is_listening(own_port)
 
     query = "/api/v1/query?query=irate(cgtrace_stalled_seconds_total[1m])"
-    (series,) = wait_until(
-        lambda: json.loads(fetch(own_port, query))["data"]["result"], "it has scraped twice"
-    )
+    (series,) = wait_until(lambda: json.loads(fetch(own_port, query))["data"]["result"], "it has scraped twice")
     assert series["metric"]["cgroup"] == group.path
     assert float(series["value"][1]) == pytest.approx(0.8, abs=0.15)
     rules = wait_until(
@@ -142,9 +117,7 @@ def test_limits_totals_reservations_and_marks_the_empty(lab):
     if IS_V2:
         parent.write("cgroup.subtree_control", "+memory")
     for group in groups:
-        memory = (
-            group if IS_V2 else lab.cgroup(parent=memory_parent, name=group.directory.name, root=memory_root)
-        )
+        memory = group if IS_V2 else lab.cgroup(parent=memory_parent, name=group.directory.name, root=memory_root)
         for file in MEMORY_FILES:
             memory.write(file, GIGABYTE)
     reserved = GIGABYTE * (
@@ -159,8 +132,6 @@ def test_limits_totals_reservations_and_marks_the_empty(lab):
         6 * GIGABYTE,
     ]
     assert found["overcommitted"]["cpus"] == (found["host"]["cpus"] < 3)
-    empty = {
-        each["path"] for each in found["cgroups"] if each["reserved_but_empty"] and each["memory_limit_bytes"]
-    }
+    empty = {each["path"] for each in found["cgroups"] if each["reserved_but_empty"] and each["memory_limit_bytes"]}
     assert empty == {group.path for group in groups[:5]}
     assert "3000m" in cgtrace("limits", "--cgroup", parent.path).stdout

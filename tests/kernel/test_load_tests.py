@@ -41,20 +41,10 @@ def assert_throttled_like_the_sockets(logged, recording):
 
 
 def test_k6(lab, nginx):
-    outputs = [
-        "--out",
-        "json=k6.json.gz",
-        "--out",
-        "csv=k6.csv",
-        "--no-usage-report",
-        "--address",
-        "127.0.0.1:0",
-    ]
+    outputs = ["--out", "json=k6.json.gz", "--out", "csv=k6.csv", "--no-usage-report", "--address", "127.0.0.1:0"]
     with lab.recording("--pid", nginx.pid) as recording:
         environment = os.environ | {"K6_CSV_TIME_FORMAT": "unix_micro"}
-        servers.run(
-            "k6", "run", *outputs, "-e", f"URL={nginx.url}", "-", input=K6, cwd=lab.directory, env=environment
-        )
+        servers.run("k6", "run", *outputs, "-e", f"URL={nginx.url}", "-", input=K6, cwd=lab.directory, env=environment)
     for name in ("k6.json.gz", "k6.csv"):
         logged = recording.report("--requests", lab.directory / name)
         assert (logged["requests"]["source"], logged["requests"]["count"]) == ("k6", 300)
@@ -100,17 +90,13 @@ def test_burst_cures_an_occasional_request_and_whatif_says_so(lab):
     assert (predicted["stalled_ns"], predicted["burst_us"]) == (0, 20_000)
     group.limit(20, burst_ms=20)
     after = recorded(lab, server, occasional)
-    assert after.summary["requests"]["latency_ns"]["p50"] == pytest.approx(
-        predicted["latency_ns"]["p50"], abs=5 * MS
-    )
+    assert after.summary["requests"]["latency_ns"]["p50"] == pytest.approx(predicted["latency_ns"]["p50"], abs=5 * MS)
 
 
 def test_burst_does_not_cure_sustained_load_and_whatif_says_so(lab):
     group = lab.cgroup(20)
     server, sustained = lab.server(group), client.steady("burn 35", 8, 2)
-    answer = whatif(
-        recorded(lab, server, sustained), "--limit", "200m", "--burst", "20ms", "--target", "p99<50ms"
-    )
+    answer = whatif(recorded(lab, server, sustained), "--limit", "200m", "--burst", "20ms", "--target", "p99<50ms")
     assert [each["code"] for each in answer["caveats"]] == ["saturated"]
     assert answer["recommended"] is None
     assert answer["candidates"][0]["is_lower_bound"]
@@ -129,9 +115,7 @@ def test_the_limit_recommended_from_an_unlimited_recording_meets_the_target(lab)
     assert answer["recommended"]["quota_us"] == pytest.approx(32_000, rel=0.2)
     assert "queueing" in whatif(free, "--target", "p99<1ms")["why_none"]
     shown = cgtrace("whatif", free.file, "--target", "p99<60ms").stdout
-    assert all(
-        word in shown for word in ("limits.cpu:", "--cpus 0.", "CPUQuota=", "cpu.max", "Self-check passed")
-    )
+    assert all(word in shown for word in ("limits.cpu:", "--cpus 0.", "CPUQuota=", "cpu.max", "Self-check passed"))
     group.limit(answer["recommended"]["quota_us"] / 1000)
     assert recorded(lab, server, schedule).p99 < 60 * MS
 
@@ -152,23 +136,12 @@ def test_diff_tells_a_change_from_noise_across_unequal_runs(lab):
     limited, again = (recorded(lab, server, client.clumps("burn 2", 25, count, 0.41)) for count in (10, 7))
     group.limit(100)
     raised = recorded(lab, server, client.clumps("burn 2", 25, 7, 0.41))
-    same, cured = (
-        json.loads(cgtrace("diff", limited.file, after.file, "--json").stdout) for after in (again, raised)
-    )
-    assert not {"p99", "throttled", "limit"} & {
-        each["metric"] for each in same["changes"] if each["significant"]
-    }
-    assert {"limit", "p99", "throttled"} <= {
-        each["metric"] for each in cured["changes"] if each["significant"]
-    }
-    assert (cured["changed_most"], cured["dominant"], same["dominant"]) == (
-        "throttled",
-        "running",
-        "throttled",
-    )
+    same, cured = (json.loads(cgtrace("diff", limited.file, after.file, "--json").stdout) for after in (again, raised))
+    assert not {"p99", "throttled", "limit"} & {each["metric"] for each in same["changes"] if each["significant"]}
+    assert {"limit", "p99", "throttled"} <= {each["metric"] for each in cured["changes"] if each["significant"]}
+    assert (cured["changed_most"], cured["dominant"], same["dominant"]) == ("throttled", "running", "throttled")
     assert cured["before"] == limited.summary
     assert "p99 fell" in cgtrace("diff", limited.file, raised.file, "--fail-if", "p99>+10%").stdout
     assert (
-        "gate p99>+10% tripped"
-        in cgtrace("diff", raised.file, limited.file, "--fail-if", "p99>+10%", status=3).stderr
+        "gate p99>+10% tripped" in cgtrace("diff", raised.file, limited.file, "--fail-if", "p99>+10%", status=3).stderr
     )

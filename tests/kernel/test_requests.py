@@ -26,14 +26,9 @@ def test_tcp_latency_matches_the_client(lab, figure, kind, host):
     assert_matches_client(recording.summary["requests"], latencies(timings), figure)
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", group.path)
     requests, origin = recording.timeline["requests"], recording.timeline["origin"]["monotonic_ns"]
-    assert all(
-        sum(each[f"{part}_ns"] for part in PARTS) == each["end_ns"] - each["start_ns"] for each in requests
-    )
+    assert all(sum(each[f"{part}_ns"] for part in PARTS) == each["end_ns"] - each["start_ns"] for each in requests)
     assert (
-        median(
-            abs(origin + ours["start_ns"] - start) for ours, (start, _) in zip(requests, timings, strict=True)
-        )
-        < MS
+        median(abs(origin + ours["start_ns"] - start) for ours, (start, _) in zip(requests, timings, strict=True)) < MS
     )
     assert {each["port"] for each in requests} == {server.address[1]}
 
@@ -79,8 +74,7 @@ def test_bursts_name_the_requests_that_they_delayed(lab):
     assert bursts
     for burst in bursts:
         overlaps = [
-            min(burst["end_ns"], each["end_ns"]) - max(burst["start_ns"], each["start_ns"])
-            for each in requests
+            min(burst["end_ns"], each["end_ns"]) - max(burst["start_ns"], each["start_ns"]) for each in requests
         ]
         assert (
             sum(overlap > MS for overlap in overlaps)
@@ -155,10 +149,7 @@ def test_an_overflowing_listen_queue_is_reported(lab):
 
 def test_an_overflowing_receive_buffer_is_counted_exactly(lab):
     server = lab.server(lab.cgroup(), "datagrams")
-    with (
-        lab.recording("--pid", server.pid) as recording,
-        client.connect(server.address, socket.SOCK_DGRAM) as flood,
-    ):
+    with lab.recording("--pid", server.pid) as recording, client.connect(server.address, socket.SOCK_DGRAM) as flood:
         client.back_to_back(server.address, ["burn 0"], socket.SOCK_DGRAM)
         for request in [b"sleep 300 ignore", *[b"ignore"] * 2000]:
             flood.send(request)

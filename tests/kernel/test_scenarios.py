@@ -130,9 +130,7 @@ def test_throttling_that_no_request_meets_is_harmless(lab):
 def test_a_slow_handler_is_not_the_limit(lab):
     server = lab.server(lab.cgroup(200))
     with lab.recording("--pid", server.pid) as recording:
-        client.on_schedule(
-            server.address, sorted(client.steady("burn 0.2", 100, 2) + client.steady("burn 80", 2, 2))
-        )
+        client.on_schedule(server.address, sorted(client.steady("burn 0.2", 100, 2) + client.steady("burn 80", 2, 2)))
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("running", None)
     assert "More quota will not help" in recording.verdict["text"]
     assert not recording.findings

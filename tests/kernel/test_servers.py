@@ -69,9 +69,14 @@ def test_nginx_with_tls_has_handshakes_as_extra_exchanges(lab, figure):
 
 
 def test_nginx_as_a_proxy_counts_its_upstream_as_blocked(lab, figure):
-    handler = "class H(BaseHTTPRequestHandler):\n def do_GET(s): time.sleep(0.03); s.send_response(200); s.end_headers()"
+    handler = (
+        "class H(BaseHTTPRequestHandler):\n def do_GET(s): time.sleep(0.03); s.send_response(200); s.end_headers()"
+    )
     port, group = free_port(), lab.cgroup(20)
-    script = f"from http.server import *; import time\n{handler}\nThreadingHTTPServer(('127.0.0.1', {port}), H).serve_forever()"
+    script = (
+        f"from http.server import *; import time\n{handler}\nThreadingHTTPServer(('127.0.0.1', {port}), "
+        "H).serve_forever()"
+    )
     servers.listening(lab.spawn([sys.executable, "-c", script], stderr=subprocess.DEVNULL), port)
     server = servers.nginx(lab, group, upstream=port)
     lab.hog(group)
@@ -80,9 +85,7 @@ def test_nginx_as_a_proxy_counts_its_upstream_as_blocked(lab, figure):
     assert_matches_client(recording.summary["requests"], latencies, figure)
     assert [each["port"] for each in recording.summary["ports"]] == [server.port]
     assert all(each["blocked_ns"] > 15 * MS for each in recording.timeline["requests"])
-    assert median(each["blocked_ns"] for each in recording.timeline["requests"]) == pytest.approx(
-        31 * MS, abs=4 * MS
-    )
+    assert median(each["blocked_ns"] for each in recording.timeline["requests"]) == pytest.approx(31 * MS, abs=4 * MS)
 
 
 def test_nginx_workers_old_and_new_are_traced_through_the_idle_master(lab):
@@ -92,9 +95,7 @@ def test_nginx_workers_old_and_new_are_traced_through_the_idle_master(lab):
     with lab.recording("--pid", server.pid) as recording:
         count = len(servers.hey(lab, f"{server.url}/page", "-c", 8, "-n", 400))
         server.send_signal(signal.SIGHUP)
-        wait_until(
-            lambda: set(group.pids()) & old == {server.pid} and len(group.pids()) == 9, "the workers change"
-        )
+        wait_until(lambda: set(group.pids()) & old == {server.pid} and len(group.pids()) == 9, "the workers change")
         count += len(servers.hey(lab, f"{server.url}/page", "-c", 8, "-n", 400))
     assert {thread["pid"] for thread in recording.summary["threads"]} == old | set(group.pids())
     assert recording.summary["requests"]["count"] == count
@@ -159,14 +160,7 @@ def test_named_with_only_its_main_thread_moved(lab):
     command = next(
         line for line in cgtrace("report", recording.file).stdout.splitlines()[:12] if "cgroup.procs" in line
     )
-    assert shlex.split(command) == [
-        "echo",
-        str(server.pid),
-        "|",
-        "sudo",
-        "tee",
-        f"{new.directory}/cgroup.procs",
-    ]
+    assert shlex.split(command) == ["echo", str(server.pid), "|", "sudo", "tee", f"{new.directory}/cgroup.procs"]
     new.write("cgroup.procs", server.pid)
     with lab.recording("--pid", server.pid) as cured:
         servers.dnsperf(lab, server, "-l", 1)
@@ -182,11 +176,7 @@ def test_redis(lab, figure, transport):
     with lab.recording("--pid", server.pid) as recording:
         printed = servers.run("redis-benchmark", *where, "-c", 20, "-n", 8000, "--csv", "get", key)
     (row,) = csv.DictReader(printed.splitlines())
-    ours = [
-        each["end_ns"] - each["start_ns"]
-        for each in recording.timeline["requests"]
-        if each["bytes_in"] > len(key)
-    ]
+    ours = [each["end_ns"] - each["start_ns"] for each in recording.timeline["requests"] if each["bytes_in"] > len(key)]
     assert len(ours) == 8000
     for percent in (50, 95, 99):  # those that it prints
         theirs = float(row[f"p{percent}_latency_ms"])
@@ -203,21 +193,16 @@ def test_postgresql(lab, figure):
     unprivileged = ["setpriv", "--reuid", "nobody", "--clear-groups", "--regid", "nogroup"]
     servers.run(*unprivileged, programs / "initdb", "-N", "-U", "bench", "-A", "trust", data, cwd=data)
     options = ["-D", data, "-p", port, "-k", data, "-h", "127.0.0.1"]
-    server = lab.spawn(
-        [*unprivileged, programs / "postgres", *options], group, stderr=subprocess.PIPE, cwd=data
-    )
+    server = lab.spawn([*unprivileged, programs / "postgres", *options], group, stderr=subprocess.PIPE, cwd=data)
     lab.callback(group.remove)
     assert any("ready to accept" in line for line in server.stderr)
     group.limit(20)
-    (lab.directory / "query").write_text(
-        f"select count(*) as {'c' * 40}, '{'x' * 200}' from generate_series(1, 5000)"
-    )
+    (lab.directory / "query").write_text(f"select count(*) as {'c' * 40}, '{'x' * 200}' from generate_series(1, 5000)")
     with lab.recording("--pid", server.pid) as recording:
         load = ["-n", "-f", "query", "-c", 4, "-t", 200, "-l", "postgres"]
         servers.run("pgbench", "-h", "127.0.0.1", "-p", port, "-U", "bench", *load, cwd=lab.directory)
     latencies = [
-        int(line.split()[2]) * 1000
-        for line in next(lab.directory.glob("pgbench_log.*")).read_text().splitlines()
+        int(line.split()[2]) * 1000 for line in next(lab.directory.glob("pgbench_log.*")).read_text().splitlines()
     ]
     queries = [each for each in recording.timeline["requests"] if each["bytes_in"] > 240]
     assert_matches_client(described(queries), latencies, figure)
@@ -264,9 +249,7 @@ def test_go_hands_a_request_between_threads(lab, figure, go_server):
     assert_matches_client(recording.summary["requests"], latencies, figure)
     assert_throttled(recording, group)
     slow = [each for each in recording.timeline["requests"] if each["end_ns"] - each["start_ns"] > 50 * MS]
-    share = sum(each["throttled_ns"] for each in slow) / sum(
-        each["end_ns"] - each["start_ns"] for each in slow
-    )
+    share = sum(each["throttled_ns"] for each in slow) / sum(each["end_ns"] - each["start_ns"] for each in slow)
     figure("throttled share of stalled requests", f"{share:.0%}")
     assert share > 0.8
 

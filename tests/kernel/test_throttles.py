@@ -82,9 +82,7 @@ def test_nested_limits_are_told_apart_and_counted_once(lab, figure):
     for group in (pod, container):
         assert_matches_cpu_stat(recording.cgroup(group)["throttled_ns"], growth[group], 0.01, figure)
     assert_matches_schedstat(recording, before, schedstat(spinner.pid), figure)
-    assert all(
-        wait["throttled_ns"] <= wait["end_ns"] - wait["start_ns"] for wait in recording.timeline["waits"]
-    )
+    assert all(wait["throttled_ns"] <= wait["end_ns"] - wait["start_ns"] for wait in recording.timeline["waits"])
 
 
 def test_a_lone_thread_has_its_waits_booked_as_throttled(lab):

@@ -115,10 +115,7 @@ def background(milliseconds, every):
         time.sleep(every / 1000)
 
 
-KINDS = {
-    each.__name__: each
-    for each in (event_loop, thread_pool, relay, thread_each, process_pool, pusher, datagrams)
-}
+KINDS = {each.__name__: each for each in (event_loop, thread_pool, relay, thread_each, process_pool, pusher, datagrams)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
@@ -130,9 +127,7 @@ if __name__ == "__main__":
     parser.add_argument("--background", type=float, nargs=2, metavar=("BURN", "SLEEP"))
     OPTIONS = parser.parse_args()
     family = socket.AF_INET6 if ":" in OPTIONS.host else socket.AF_INET
-    listening = socket.socket(
-        family, socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM
-    )
+    listening = socket.socket(family, socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM)
     listening.bind((OPTIONS.host, OPTIONS.port))
     if OPTIONS.kind != "datagrams":
         listening.listen(OPTIONS.backlog)

@@ -30,13 +30,8 @@ def moments(table, key=None):
 
 @given(SPANS, SPANS)
 def test_intervals_cover_and_overlap_what_sets_do(held, asked):
-    intervals, spans = (
-        Intervals.of(disjoint(held, "group"), "group"),
-        (asked["group"], asked["start"], asked["end"]),
-    )
-    expected = [
-        len(moments(held, key) & set(range(start, end))) for key, start, end in zip(*spans, strict=True)
-    ]
+    intervals, spans = (Intervals.of(disjoint(held, "group"), "group"), (asked["group"], asked["start"], asked["end"]))
+    expected = [len(moments(held, key) & set(range(start, end))) for key, start, end in zip(*spans, strict=True)]
     assert intervals.covered(*spans).tolist() == expected
     found = intervals.overlaps(*spans)
     assert tables.sum_by(found["span"], found["end"] - found["start"], len(expected)).tolist() == expected
@@ -53,9 +48,7 @@ def test_thinning_keeps_totals(held, grain):
 @given(SPANS)
 def test_a_union_has_each_moment_once(spans):
     merged = union(spans["start"], spans["end"])
-    assert [time for span in tables.rows(merged, "start", "end") for time in range(*span)] == sorted(
-        moments(spans)
-    )
+    assert [time for span in tables.rows(merged, "start", "end") for time in range(*span)] == sorted(moments(spans))
 
 
 @given(st.lists(SPANS, max_size=4))

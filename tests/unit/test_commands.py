@@ -74,27 +74,14 @@ def test_from_and_to_divide_the_trace(released):
 def test_the_series_adds_up_to_the_summary(released):
     for key in ("stalled_ns", "cpu_ns"):
         assert sum(row[key] for row in released.timeline["series"]) == released.summary["cgroups"][0][key]
-    assert (
-        sum(row["requests"] for row in released.timeline["series"]) == released.summary["requests"]["count"]
-    )
+    assert sum(row["requests"] for row in released.timeline["series"]) == released.summary["requests"]["count"]
 
 
 def test_gates(released):
     tripped = cgtrace(
-        "report",
-        released.file,
-        "--fail-if",
-        "p99>5ms",
-        "--fail-if",
-        "throttled>5%",
-        "--fail-if",
-        "p50>1h",
-        status=3,
+        "report", released.file, "--fail-if", "p99>5ms", "--fail-if", "throttled>5%", "--fail-if", "p50>1h", status=3
     )
-    assert [line.split()[2] for line in tripped.stderr.splitlines() if "tripped" in line] == [
-        "p99>5ms",
-        "throttled>5%",
-    ]
+    assert [line.split()[2] for line in tripped.stderr.splitlines() if "tripped" in line] == ["p99>5ms", "throttled>5%"]
     cgtrace("report", released.file, "--fail-if", "p99>1h", "--fail-if", "blocked>50%")
     assert (
         "no requests were measured"
@@ -131,9 +118,4 @@ def test_short_names(path, name):
 
 
 def test_times():
-    assert [parse_time(each) // MS for each in ("30", "1m30s", "250 MS", "-1.5s")] == [
-        30_000,
-        90_000,
-        250,
-        -1500,
-    ]
+    assert [parse_time(each) // MS for each in ("30", "1m30s", "250 MS", "-1.5s")] == [30_000, 90_000, 250, -1500]

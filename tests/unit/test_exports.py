@@ -32,9 +32,7 @@ def test_the_jq_examples(released, tmp_path):
     needs("jq")
     cgtrace("export", released.file, "-o", tmp_path / "run.json")
     lines = [line for block in examples("sh") for line in block.splitlines() if line.startswith("jq")]
-    slowest, worst, stalled = (
-        json.loads(subprocess.check_output(line, shell=True, cwd=tmp_path)) for line in lines
-    )
+    slowest, worst, stalled = (json.loads(subprocess.check_output(line, shell=True, cwd=tmp_path)) for line in lines)
     assert slowest["end_ns"] - slowest["start_ns"] == released.summary["requests"]["latency_ns"]["max"]
     assert worst["requests_delayed"] == released.summary["worst_bursts"][0]["requests_delayed"]
     assert stalled == released.summary["requests"]["delayed_by_throttle"]

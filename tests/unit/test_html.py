@@ -59,8 +59,7 @@ def test_zoom_click_and_hostile_names(page, released, tmp_path, scheme, paper):
     assert page.locator("#whatif .point").count() > 4
 
     slowest = min(
-        (point.bounding_box() for point in page.locator("#timeline .xy2 .point").all()),
-        key=lambda box: box["y"],
+        (point.bounding_box() for point in page.locator("#timeline .xy2 .point").all()), key=lambda box: box["y"]
     )
     x, y = slowest["x"] + slowest["width"] / 2, slowest["y"] + slowest["height"] / 2
     page.mouse.move(x, y)

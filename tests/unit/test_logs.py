@@ -36,41 +36,86 @@ def k6_points(start, length):
         "tags": {"name": "/a?token=x"},
     }
     return "\n".join(
-        json.dumps({"metric": name, "type": "Point", "data": data})
-        for name in ("http_reqs", "http_req_duration")
+        json.dumps({"metric": name, "type": "Point", "data": data}) for name in ("http_reqs", "http_req_duration")
     )
 
 
 # The tool, a header, and a row from a start and a duration in nanoseconds.
 LOGS = {
     "k6 json": ("k6", '{"type":"Metric","data":{"name":"http_req_duration"},"metric":"http_req_duration"}', k6_points),
-    "k6 csv": ("k6", "metric_name,timestamp,metric_value,name", lambda s, d: f"http_req_duration,{(s + d) // 1000},{d / MS},/a\nvus,1,1,"),
-    "vegeta json": ("vegeta", "", lambda s, d: json.dumps({"seq": 1, "code": 200, "timestamp": date(s), "latency": d, "url": "/a"})),
+    "k6 csv": (
+        "k6",
+        "metric_name,timestamp,metric_value,name",
+        lambda s, d: f"http_req_duration,{(s + d) // 1000},{d / MS},/a\nvus,1,1,",
+    ),
+    "vegeta json": (
+        "vegeta",
+        "",
+        lambda s, d: json.dumps({"seq": 1, "code": 200, "timestamp": date(s), "latency": d, "url": "/a"}),
+    ),
     "vegeta csv": ("vegeta", "", lambda s, d: f"{s},200,{d},0,5,,ZG9uZQ==,,1,GET,/a,"),
-    "JMeter": ("JMeter", "timeStamp,elapsed,label,responseMessage", lambda s, d: f'{s // MS},{round(d / MS)},/a,"two\nlines"\n{s // MS},9999,t,Number of samples in transaction : 1'),
-    "JMeter, stamping the end": ("JMeter", "timeStamp\telapsed\tlabel", lambda s, d: f"{(s + d) // MS}\t{round(d / MS)}\t/a"),
-    "JMeter, no header, local dates": ("JMeter", "", lambda s, d: f"{date(s, '%Y/%m/%d %H:%M:%S.%f', 5.5)[:-3]},{round(d / MS)},/a,200,OK,t,text,true,5"),
-    "hey": ("hey", "response-time,DNS+dialup,status-code,offset", lambda s, d: f"{d / 1e9:.4f},0.0000,200,{s % (10**6 * SECOND) / 1e9:.4f}"),
+    "JMeter": (
+        "JMeter",
+        "timeStamp,elapsed,label,responseMessage",
+        lambda s, d: (
+            f'{s // MS},{round(d / MS)},/a,"two\nlines"\n{s // MS},9999,t,Number of samples in transaction : 1'
+        ),
+    ),
+    "JMeter, stamping the end": (
+        "JMeter",
+        "timeStamp\telapsed\tlabel",
+        lambda s, d: f"{(s + d) // MS}\t{round(d / MS)}\t/a",
+    ),
+    "JMeter, no header, local dates": (
+        "JMeter",
+        "",
+        lambda s, d: f"{date(s, '%Y/%m/%d %H:%M:%S.%f', 5.5)[:-3]},{round(d / MS)},/a,200,OK,t,text,true,5",
+    ),
+    "hey": (
+        "hey",
+        "response-time,DNS+dialup,status-code,offset",
+        lambda s, d: f"{d / 1e9:.4f},0.0000,200,{s % (10**6 * SECOND) / 1e9:.4f}",
+    ),
     "h2load": ("h2load", "", lambda s, d: f"{s // 1000}\t200\t{d // 1000}"),
-    "Envoy": ("Envoy", "", lambda s, d: f'[{date(s)[:-4]}Z] "GET /a HTTP/1.1" 200 - 0 5 {round(d / MS)} 3 "-" "curl" "id" "host" "10.0.0.1:80"'),
-    "Istio": ("Envoy", "", lambda s, d: f'[{date(s)[:-4]}Z] "GET /a HTTP/1.1" 200 - via_upstream - "-" 0 5 {round(d / MS)} 3 "-" "curl"'),
-    "nginx": ("nginx", "", lambda s, d: f'::1 - - [04/Jan/2027:10:00:00 +0000] "GET /a?v=1.234 HTTP/1.1" 200 5 {(s + d) / 1e9:.3f} {d / 1e9:.3f} 9.999'),
+    "Envoy": (
+        "Envoy",
+        "",
+        lambda s, d: (
+            f'[{date(s)[:-4]}Z] "GET /a HTTP/1.1" 200 - 0 5 {round(d / MS)} 3 "-" "curl" "id" "host" "10.0.0.1:80"'
+        ),
+    ),
+    "Istio": (
+        "Envoy",
+        "",
+        lambda s, d: f'[{date(s)[:-4]}Z] "GET /a HTTP/1.1" 200 - via_upstream - "-" 0 5 {round(d / MS)} 3 "-" "curl"',
+    ),
+    "nginx": (
+        "nginx",
+        "",
+        lambda s, d: (
+            f'::1 - - [04/Jan/2027:10:00:00 +0000] "GET /a?v=1.234 HTTP/1.1" 200 5 {(s + d) / 1e9:.3f} '
+            f"{d / 1e9:.3f} 9.999"
+        ),
+    ),
     "OTLP": ("OTLP", "", span),
     "plain": ("CSV", "start_ns,duration_ns", lambda s, d: f"{s},{d}"),
     "plain, no units": ("CSV", "start,duration", lambda s, d: f"{s / 1e9},{d / 1e9}"),
-    "plain, from a spreadsheet": ("CSV", '\ufeffLoad test\r\n\r\n"Start Time";"Latency (ms)"\r', lambda s, d: f"{date(s, '%d.%m.%Y %H:%M:%S,%f')};{d / MS:.3f}\r\n;\r".replace(f"{d / MS:.3f}", f"{d / MS:.3f}".replace(".", ","))),
+    "plain, from a spreadsheet": (
+        "CSV",
+        '\ufeffLoad test\r\n\r\n"Start Time";"Latency (ms)"\r',
+        lambda s, d: f"{date(s, '%d.%m.%Y %H:%M:%S,%f')};{d / MS:.3f}\r\n;\r".replace(
+            f"{d / MS:.3f}", f"{d / MS:.3f}".replace(".", ",")
+        ),
+    ),
     "plain, start and end": ("JSON Lines", "", lambda s, d: json.dumps({"Start": date(s), "End": date(s + d)})),
     "plain, units in values": ("JSON Lines", "", lambda s, d: json.dumps({"ts": s / MS, "duration": f"{d / MS}ms"})),
-}  # fmt: skip
+}
 
 
 def log_text(released, name, shift=0):
     _, header, row = LOGS[name]
     origin = Recording(released.file).header.wall_ns + shift
-    rows = [
-        row(origin + each["start_ns"], each["end_ns"] - each["start_ns"])
-        for each in released.timeline["requests"]
-    ]
+    rows = [row(origin + each["start_ns"], each["end_ns"] - each["start_ns"]) for each in released.timeline["requests"]]
     return "\n".join([header] * bool(header) + rows) + "\n"
 
 
@@ -83,8 +128,7 @@ def joined(released, path, text, **options):
 def test_every_format_gives_the_answer_of_the_sockets_even_when_shifted(released, tmp_path, name):
     traced = released.summary["requests"]
     plain, shifted = (
-        joined(released, tmp_path / "log", log_text(released, name, shift))["requests"]
-        for shift in (0, 3 * SECOND)
+        joined(released, tmp_path / "log", log_text(released, name, shift))["requests"] for shift in (0, 3 * SECOND)
     )
     for logged in (plain, shifted):
         assert (logged["source"], logged["count"]) == (LOGS[name][0], traced["count"])
@@ -107,11 +151,7 @@ def test_requests_that_match_nothing_take_the_parts_of_the_whole_target(released
     burst = max(released.timeline["bursts"], key=lambda each: each["end_ns"] - each["start_ns"])
     text = f"start_ns,duration_ms\n{burst['start_ns'] + 2 * MS},20\n"
     requests = joined(released, tmp_path / "log", text, clock_offset=0)["requests"]
-    assert (requests["matched"], requests["clock_offset_is"], requests["tail"]["throttled"]) == (
-        0,
-        "given",
-        1,
-    )
+    assert (requests["matched"], requests["clock_offset_is"], requests["tail"]["throttled"]) == (0, "given", 1)
 
 
 @pytest.mark.parametrize("name", ["k6 json", "hey", "nginx", "OTLP", "h2load"])
@@ -133,10 +173,7 @@ def test_a_bad_line_is_named(released, tmp_path, name):
 @pytest.mark.parametrize(
     ("text", "fix"),
     [
-        (
-            "metric_name,timestamp,metric_value\n" + "http_req_duration,1799000000,5\n" * 3,
-            "K6_CSV_TIME_FORMAT",
-        ),
+        ("metric_name,timestamp,metric_value\n" + "http_req_duration,1799000000,5\n" * 3, "K6_CSV_TIME_FORMAT"),
         ('::1 - - [04/Jan/2027:10:00:00 +0000] "GET / HTTP/1.1" 200 5 "-" "curl"\n', "$msec $request_time"),
         ("Type,Name,Request Count,Failure Count\nGET,/,5,0\n", "aggregates only"),
         ('{"root_group":{},"metrics":{}}', "--out json"),
@@ -155,17 +192,13 @@ def test_a_log_from_an_hour_later_needs_its_offset(released, tmp_path):
     text = log_text(released, "h2load", 3600 * SECOND)
     with pytest.raises(CgtraceError, match="does not overlap"):
         joined(released, tmp_path / "log", text)
-    assert (
-        joined(released, tmp_path / "log", text, clock_offset=-3600 * SECOND)["verdict"]["cause"]
-        == "throttled"
-    )
+    assert joined(released, tmp_path / "log", text, clock_offset=-3600 * SECOND)["verdict"]["cause"] == "throttled"
 
 
 @given(
     st.sampled_from(list(LOGS)),
     st.lists(
-        st.tuples(st.integers(0, 1500), st.integers(0, 30), st.text('",;\t\n\0\r{}[]:-.e9 \\', max_size=12)),
-        max_size=4,
+        st.tuples(st.integers(0, 1500), st.integers(0, 30), st.text('",;\t\n\0\r{}[]:-.e9 \\', max_size=12)), max_size=4
     ),
 )
 @settings(max_examples=120)

@@ -46,9 +46,7 @@ def use_every_way(path):
 
 def test_the_released_format_opens_whole(released, witnessed, figure):
     assert_matches_client(released.summary["requests"], witnessed["latencies_ns"], figure)
-    assert_matches_cpu_stat(
-        released.summary["cgroups"][0]["throttled_ns"], witnessed["throttled_ns"], 0.001, figure
-    )
+    assert_matches_cpu_stat(released.summary["cgroups"][0]["throttled_ns"], witnessed["throttled_ns"], 0.001, figure)
     assert (released.verdict["cause"], released.summary["notes"]) == ("throttled", [])
 
 
@@ -61,9 +59,7 @@ def test_reading_needs_nothing_of_bpf(released):
 
 
 def test_python_and_c_agree_on_every_layout(tmp_path):
-    checks = [
-        f'_Static_assert(sizeof(struct {name}) == {layout.itemsize}, "");' for name, layout in STRUCTS.items()
-    ]
+    checks = [f'_Static_assert(sizeof(struct {name}) == {layout.itemsize}, "");' for name, layout in STRUCTS.items()]
     checks += [
         f'_Static_assert(__builtin_offsetof(struct {name}, {field}) == {offset}, "");'
         for name, layout in STRUCTS.items()
@@ -104,8 +100,7 @@ def test_a_damaged_chunk_is_skipped_and_reported(tmp_path, released, offset):
     assert timeline["summary"]["duration_ns"] == released.summary["duration_ns"]
     for kind in ("requests", "waits"):
         spans, real = (
-            {(each["start_ns"], each["end_ns"]) for each in source[kind]}
-            for source in (timeline, released.timeline)
+            {(each["start_ns"], each["end_ns"]) for each in source[kind]} for source in (timeline, released.timeline)
         )
         assert len(real) / 2 < len(spans) < len(real)
         assert spans <= real
@@ -125,9 +120,7 @@ def test_any_values_give_a_report_or_one_line(tmp_path, released, data):
     ]
     for _ in range(data.draw(st.integers(1, 6))):
         column = columns[data.draw(st.integers(0, len(columns) - 1))]
-        rows = slice(
-            row := data.draw(st.integers(0, len(column) - 1)), data.draw(st.sampled_from([row + 1, None]))
-        )
+        rows = slice(row := data.draw(st.integers(0, len(column) - 1)), data.draw(st.sampled_from([row + 1, None])))
         column[rows] = data.draw(st.sampled_from([0, 1, 2, 3, 255, 65535, 2**22 - 1, 2**32 - 1, 2**62, -1]))
     try:
         assert use_every_way(rewrite(tmp_path / "odd.cgtrace", recording.header, chunks))
@@ -154,9 +147,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, released):
 
 def test_names_cannot_steer_a_terminal(tmp_path, released):
     recording, steering = Recording(released.file), "\x1b]0;x\x07\x9b2J"
-    chunks = [
-        replace(chunk, paths=dict.fromkeys(chunk.paths, f"/{steering}$(id)")) for chunk in recording.chunks()
-    ]
+    chunks = [replace(chunk, paths=dict.fromkeys(chunk.paths, f"/{steering}$(id)")) for chunk in recording.chunks()]
     for table in (chunk.tables["thread"] for chunk in chunks):
         table["comm"] = np.full(tables.size(table), steering.encode(), "S16")
     path = rewrite(tmp_path / "names.cgtrace", replace(recording.header, target=steering), chunks)

@@ -54,9 +54,7 @@ def unpacked(*packages):
     if not directory.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as work:
-            subprocess.run(
-                ["apt-get", "download", "-qq", *packages], cwd=work, check=True, stderr=subprocess.DEVNULL
-            )
+            subprocess.run(["apt-get", "download", "-qq", *packages], cwd=work, check=True, stderr=subprocess.DEVNULL)
             for archive in Path(work).glob("*.deb"):
                 subprocess.run(["dpkg", "-x", archive, Path(work, "files")], check=True)
             Path(work, "files").rename(directory)
@@ -93,45 +91,18 @@ def initramfs(directory, image, job):
 
 def boot(guest, command):
     image = unpacked(*dependencies(f"linux-image-{PACKAGES[guest.kernel]}", "linux-image"))
-    settings = {
-        "PATH": os.environ["PATH"],
-        "CI": "true",
-        "CGTRACE_GUEST": "1",
-        "HOME": "/root",
-        "LANG": "C.UTF-8",
-    }
+    settings = {"PATH": os.environ["PATH"], "CI": "true", "CGTRACE_GUEST": "1", "HOME": "/root", "LANG": "C.UTF-8"}
     job = [
         "set -e",
         f"cd /sys/fs/cgroup && {MOUNT_CGROUPS[guest.cgroups]}",
         *(hide_btf(guest) if guest.without_btf else []),
         f"cd {shlex.quote(str(ROOT))}",
-        shlex.join(["env", *(f"{name}={value}" for name, value in settings.items()), *command])
-        + " </dev/null 2>&1",
+        shlex.join(["env", *(f"{name}={value}" for name, value in settings.items()), *command]) + " </dev/null 2>&1",
     ]
     with tempfile.TemporaryDirectory() as work:
         qemu = [
-            *(
-                "timeout",
-                str(LONGEST_RUN),
-                "qemu-system-x86_64",
-                "-accel",
-                "tcg,thread=multi",
-                "-smp",
-                str(guest.cpus),
-            ),
-            *(
-                "-cpu",
-                "max",
-                "-m",
-                "3G",
-                "-nic",
-                "none",
-                "-display",
-                "none",
-                "-serial",
-                "stdio",
-                "-no-reboot",
-            ),
+            *("timeout", str(LONGEST_RUN), "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", str(guest.cpus)),
+            *("-cpu", "max", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
             *(
                 "-kernel",
@@ -139,10 +110,7 @@ def boot(guest, command):
                 "-initrd",
                 initramfs(Path(work, "root"), image, "\n".join(job)),
             ),
-            *(
-                "-append",
-                f"console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off tsc=reliable {guest.boot}",
-            ),
+            *("-append", f"console=ttyS0 quiet loglevel=0 panic=-1 mitigations=off tsc=reliable {guest.boot}"),
         ]
         passed = False
         with subprocess.Popen(

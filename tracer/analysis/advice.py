@@ -37,9 +37,7 @@ def _managed(path: str, kubernetes: str, container_flag: str, unit_property: str
 
 def set_limit(header: Header, path: str, cpus: float, period: int) -> str:
     quota = round(cpus * period / US)
-    file, value = (
-        ("cpu.max", f"{quota} {period // US}") if header.cgroup_version == 2 else ("cpu.cfs_quota_us", quota)
-    )
+    file, value = ("cpu.max", f"{quota} {period // US}") if header.cgroup_version == 2 else ("cpu.cfs_quota_us", quota)
     managed = _managed(path, f"limits.cpu: {show_cpus(cpus)}", f"--cpus {cpus:g}", f"CPUQuota={cpus:.0%}")
     return managed or write_command(header, path, file, value)
 

@@ -50,9 +50,7 @@ def measure(exchanges: Table, history: History) -> tuple[Table, Table]:
     handover[handed] = history.wakes.last_start(senders, read[handed], end[handed])
 
     both = np.append(np.arange(count), handed), np.append(exchanges["reader"], senders)
-    request, spans = _turns(
-        exchanges, *both, np.append(start, handover[handed]), np.append(handover, end[handed])
-    )
+    request, spans = _turns(exchanges, *both, np.append(start, handover[handed]), np.append(handover, end[handed]))
     running = tables.sum_by(request, history.running.covered(*spans), count)
     waiting = tables.sum_by(request, history.waiting.covered(*spans), count)
     own = _held(history.throttled, request, spans)
@@ -65,15 +63,7 @@ def measure(exchanges: Table, history: History) -> tuple[Table, Table]:
     latency = end - start
     running = np.minimum(running, latency)
     runqueue = np.minimum(runqueue, latency - running)
-    throttled = np.minimum(
-        tables.sum_by(delays["request"], lengths(delays), count), latency - running - runqueue
-    )
-    parts = dict(
-        zip(PARTS, (running, throttled, runqueue, latency - running - throttled - runqueue), strict=True)
-    )
-    extras = {
-        "end": end,
-        "own_cpu": np.minimum(exchanges["own_cpu"], running),
-        "culprit": main_culprits(delays, count),
-    }
+    throttled = np.minimum(tables.sum_by(delays["request"], lengths(delays), count), latency - running - runqueue)
+    parts = dict(zip(PARTS, (running, throttled, runqueue, latency - running - throttled - runqueue), strict=True))
+    extras = {"end": end, "own_cpu": np.minimum(exchanges["own_cpu"], running), "culprit": main_culprits(delays, count)}
     return exchanges | parts | extras | {"unread": read - start}, delays

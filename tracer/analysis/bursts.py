@@ -24,9 +24,7 @@ class Bursts:
 
     def _close(self, group: int, bursts: Table) -> None:
         for first in range(0, tables.size(bursts), PAGE):
-            self._pages[group].append(
-                {name: column[first : first + PAGE].copy() for name, column in bursts.items()}
-            )
+            self._pages[group].append({name: column[first : first + PAGE].copy() for name, column in bursts.items()})
 
     def add(self, held: Table) -> None:
         for group in np.unique(held["group"]).tolist():
@@ -34,9 +32,7 @@ class Bursts:
             old = self._reopen(group, new["start"].min())
             merged = union(np.append(old["start"], new["start"]), np.append(old["end"], new["end"]))
             successor = np.searchsorted(merged["start"], old["start"], "right") - 1
-            self._close(
-                group, merged | {"delayed": tables.sum_by(successor, old["delayed"], tables.size(merged))}
-            )
+            self._close(group, merged | {"delayed": tables.sum_by(successor, old["delayed"], tables.size(merged))})
 
     def blame(self, delays: Table) -> None:
         """Counts each `request` once for every burst in which it was held."""
@@ -47,21 +43,16 @@ class Bursts:
                 burst = np.minimum(np.searchsorted(bursts["end"], mine["start"], "right"), count - 1)
                 pairs = np.unique((mine["request"] * count + burst)[bursts["start"][burst] < mine["end"]])
                 self._close(
-                    group,
-                    bursts | {"delayed": bursts["delayed"] + np.bincount(pairs % count, minlength=count)},
+                    group, bursts | {"delayed": bursts["delayed"] + np.bincount(pairs % count, minlength=count)}
                 )
 
     def recount(self, delayed: Table) -> None:
         """Counts other requests instead, each in every burst of its `culprit` that it overlaps."""
         for group in list(self._pages):
-            bursts, own = (
-                self._reopen(group, -LONGEST_TIME),
-                tables.take(delayed, delayed["culprit"] == group),
-            )
+            bursts, own = (self._reopen(group, -LONGEST_TIME), tables.take(delayed, delayed["culprit"] == group))
             begun = np.searchsorted(np.sort(own["start"]), bursts["end"])
             self._close(
-                group,
-                bursts | {"delayed": begun - np.searchsorted(np.sort(own["end"]), bursts["start"], "right")},
+                group, bursts | {"delayed": begun - np.searchsorted(np.sort(own["end"]), bursts["start"], "right")}
             )
 
     def table(self, since: int | None = None) -> Table:

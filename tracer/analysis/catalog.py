@@ -26,9 +26,7 @@ class Group:
 
     def limits_between(self, start: int, end: int) -> list[CpuLimits]:
         first = max((index for index, (time, _) in enumerate(self.limits) if time <= start), default=0)
-        return [
-            each for index, (time, each) in enumerate(self.limits) if index == first or start < time < end
-        ]
+        return [each for index, (time, each) in enumerate(self.limits) if index == first or start < time < end]
 
 
 @dataclass(slots=True)
@@ -81,8 +79,7 @@ class Catalog:
         distinct, index = np.unique(tids, return_inverse=True)
         found = (self.threads.get(self._serials.get(tid, 0)) for tid in distinct.tolist())
         return tables.take(
-            tables.from_rows(((t.tid or -1, t.group) if t else (-1, -1) for t in found), "tid", "group"),
-            index,
+            tables.from_rows(((t.tid or -1, t.group) if t else (-1, -1) for t in found), "tid", "group"), index
         )
 
     def name_of(self, tid: int) -> str:
@@ -110,22 +107,11 @@ class Catalog:
     @staticmethod
     def _thread_rows(table: Table) -> list[tuple[int, int, int, int, int, int, int, bytes, bytes]]:
         return list(
-            tables.rows(
-                table, "ts", "tid", "local_tid", "local_pid", "group", "role", "born", "comm", "affinity"
-            )
+            tables.rows(table, "ts", "tid", "local_tid", "local_pid", "group", "role", "born", "comm", "affinity")
         )
 
     def _learn_thread(
-        self,
-        time: int,
-        tid: int,
-        local: int,
-        pid: int,
-        group: int,
-        role: int,
-        born: int,
-        comm: bytes,
-        cpus: bytes,
+        self, time: int, tid: int, local: int, pid: int, group: int, role: int, born: int, comm: bytes, cpus: bytes
     ) -> int:
         serial = self.serial_of(tid, time, bool(born))
         thread = self.threads[serial]

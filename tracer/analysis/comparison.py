@@ -32,9 +32,7 @@ class Blocks:
             self._length, halves, self._blocks = 2 * self._length, self._blocks, defaultdict(Histogram)
             for index, block in halves.items():
                 self._blocks[index // 2] += block
-        requests = tables.take(
-            step.requests, ~np.isin(step.requests["listener"], self._evidence.sockets.multiplexed())
-        )
+        requests = tables.take(step.requests, ~np.isin(step.requests["listener"], self._evidence.sockets.multiplexed()))
         indices = (requests["start"] - self._evidence.pipeline.start) // self._length
         for index in np.unique(indices).tolist():
             own = tables.take(requests, indices == index)
@@ -45,24 +43,17 @@ class Blocks:
         blocks = list(self._blocks.values())
         if len(blocks) < FEWEST_BLOCKS:
             return {}
-        weights = np.random.default_rng(len(blocks)).multinomial(
-            len(blocks), [1 / len(blocks)] * len(blocks), DRAWS
-        )
+        weights = np.random.default_rng(len(blocks)).multinomial(len(blocks), [1 / len(blocks)] * len(blocks), DRAWS)
         through = np.cumsum(weights @ np.array([block.counts for block in blocks]), axis=1)
         counts, middles = through[:, -1], np.exp((np.arange(BUCKETS) + 0.5) / BUCKETS_PER_E)
         drawn = {f"p{p}": middles[(through < counts[:, None] * p / 100).sum(1)] for p in PERCENTS}
-        drawn |= {
-            part: weights @ np.array([block.extras[part].sum() for block in blocks]) / counts
-            for part in PARTS
-        }
+        drawn |= {part: weights @ np.array([block.extras[part].sum() for block in blocks]) / counts for part in PARTS}
         return drawn | {"rps": counts * SECOND / max(self._evidence.duration, 1)}
 
 
 def _main_cgroup(summary: Json) -> Json | None:
     return max(
-        summary["cgroups"],
-        key=lambda each: (each["stalled_ns"], bool(each["quota_us"]), each["cpu_ns"]),
-        default=None,
+        summary["cgroups"], key=lambda each: (each["stalled_ns"], bool(each["quota_us"]), each["cpu_ns"]), default=None
     )
 
 
@@ -73,7 +64,7 @@ def _figures(summary: Json) -> dict[str, float | None]:
         summary["requests"],
     )
     return {
-        "limit": cgroup and cpus_of(cgroup),  # type: ignore[dict-item]
+        "limit": cgroup and cpus_of(cgroup),
         "used": cgroup["cpu_ns"] / seen if cgroup else None,
         "stalled": cgroup["stalled_ns"] / seen if cgroup else None,
         **{name: figure(summary, name) for name in ("rps", *(f"p{p}" for p in PERCENTS))},
@@ -101,14 +92,16 @@ def compare(before: Json, after: Json, blocks_before: Blocks, blocks_after: Bloc
             drawn_new[name] - drawn_old[name][::-1] if name in drawn_old and name in drawn_new else None,
         )
         change = None if was is None or now is None else now - was
-        changes.append({
-            "metric": name,
-            "before": was,
-            "after": now,
-            "change": change,
-            "relative": change / was if was and change is not None else None,
-            "significant": _is_real(name, was, now, drawn),
-        })  # fmt: skip
+        changes.append(
+            {
+                "metric": name,
+                "before": was,
+                "after": now,
+                "change": change,
+                "relative": change / was if was and change is not None else None,
+                "significant": _is_real(name, was, now, drawn),
+            }
+        )
     moved = [each for each in changes if each["metric"] in PARTS and each["significant"]]
     tail = after["requests"] and after["requests"]["tail"]
     return {

@@ -1,5 +1,7 @@
 """Exchanges on UDP sockets: first in, first answered."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tracer import tables
@@ -14,10 +16,7 @@ PATIENCE = 3 * SECOND  # from the read, after which a datagram counts as never a
 def _by_socket(table: Table) -> dict[int, Table]:
     table = tables.take(table, tables.group_order(table["socket"]))
     edges = [*np.flatnonzero(tables.changes(table["socket"])).tolist(), tables.size(table)]
-    return {
-        int(table["socket"][a]): tables.take(table, slice(a, b))
-        for a, b in zip(edges, edges[1:], strict=False)
-    }
+    return {int(table["socket"][a]): tables.take(table, slice(a, b)) for a, b in pairwise(edges)}
 
 
 def _pair(operations: Table, given_up_before: int) -> tuple[Table, Table]:
@@ -39,17 +38,8 @@ def _pair(operations: Table, given_up_before: int) -> tuple[Table, Table]:
         return values
 
     read = tables.take(operations, reads)
-    exchanges = read | {
-        "start": read["wire"],
-        "read": read["ts"],
-        "reader": read["tid"],
-        "bytes_in": read["bytes"],
-    }
-    exchanges |= {
-        "end": np.maximum(answer("ts"), read["ts"]),
-        "sender": answer("tid"),
-        "bytes_out": answer("bytes"),
-    }
+    exchanges = read | {"start": read["wire"], "read": read["ts"], "reader": read["tid"], "bytes_in": read["bytes"]}
+    exchanges |= {"end": np.maximum(answer("ts"), read["ts"]), "sender": answer("tid"), "bytes_out": answer("bytes")}
     exchanges |= {"own_cpu": read["own_cpu"] + answer("own_cpu")} | dict.fromkeys(
         ("ordinal", "overlapped", "pauses"), 0 * reads
     )
@@ -81,19 +71,11 @@ class DatagramPairing:
             self._queued[socket] = np.append(self._queued.get(socket, arrived["ts"][:0]), arrived["ts"])
         for socket, fresh in _by_socket(operations).items():
             self._date(socket, fresh)
-            self._undecided[socket] = tables.concat(
-                [self._undecided.get(socket, tables.take(fresh, slice(0))), fresh]
-            )
-        self._queued = {
-            key: times for key, times in self._queued.items() if len(times) and times[-1] > now - MEMORY
-        }
-        paired = {
-            key: _pair(each, now + 1 if is_last else now - PATIENCE) for key, each in self._undecided.items()
-        }
+            self._undecided[socket] = tables.concat([self._undecided.get(socket, tables.take(fresh, slice(0))), fresh])
+        self._queued = {key: times for key, times in self._queued.items() if len(times) and times[-1] > now - MEMORY}
+        paired = {key: _pair(each, now + 1 if is_last else now - PATIENCE) for key, each in self._undecided.items()}
         self._undecided = {socket: rest for socket, (_, rest) in paired.items() if tables.size(rest)}
         return tables.concat([tables.empty(*EXCHANGE), *(exchanges for exchanges, _ in paired.values())])
 
     def provisional(self, now: int) -> Table:
-        return tables.concat(
-            [tables.empty(*EXCHANGE), *(_pair(each, now + 1)[0] for each in self._undecided.values())]
-        )
+        return tables.concat([tables.empty(*EXCHANGE), *(_pair(each, now + 1)[0] for each in self._undecided.values())])

@@ -57,9 +57,7 @@ class Glance:
             return None
         requests = tables.concat([self._finished, pipeline.provisional_requests()])
         unpaired = self.evidence.sockets.multiplexed()
-        requests = tables.take(
-            requests, (requests["end"] > end - SECOND) & ~np.isin(requests["listener"], unpaired)
-        )
+        requests = tables.take(requests, (requests["end"] > end - SECOND) & ~np.isin(requests["listener"], unpaired))
         self._finished = tables.empty(*REQUEST)
         group, bursts, latencies = self._main_group(), pipeline.bursts.table(end - SECOND), lengths(requests)
         bursts = clipped(tables.take(bursts, bursts["group"] == group), end - SECOND, end)

@@ -18,9 +18,7 @@ def bucket_of(values: Array) -> Array:
 
 def exact_percentiles(values: Array, *percents: int) -> Json:
     ranked = np.sort(values)
-    return {
-        f"p{p}": int(ranked[math.ceil(len(ranked) * p / 100) - 1]) if len(ranked) else None for p in percents
-    }
+    return {f"p{p}": int(ranked[math.ceil(len(ranked) * p / 100) - 1]) if len(ranked) else None for p in percents}
 
 
 class Histogram:

@@ -71,10 +71,7 @@ class Track:
         """Rows of span, start, end and the limiting group."""
         parts = [tables.empty("span", "start", "end", "group")]
         for index, spans in self._relevant(starts, ends):
-            found, groups = (
-                self._blocks[index].overlaps(tids[spans], starts[spans], ends[spans]),
-                self._groups[index],
-            )
+            found, groups = (self._blocks[index].overlaps(tids[spans], starts[spans], ends[spans]), self._groups[index])
             assert groups is not None
             parts.append(found | {"span": spans[found["span"]], "group": groups[found["row"]]})
         return tables.concat(parts)
@@ -87,9 +84,7 @@ class History:
         self.inherited = Track()  # asleep, while the thread that would wake it was throttled
 
     def add(self, running: Table, waits: Table, throttled: Table, now: int) -> None:
-        woken = tables.take(
-            tables.pick(waits, "tid", "start", "slept_at", "waker"), waits["slept_at"] < waits["start"]
-        )
+        woken = tables.take(tables.pick(waits, "tid", "start", "slept_at", "waker"), waits["slept_at"] < waits["start"])
         self.running.add(running, now)
         self.waiting.add(waits, now)
         self.wakes.add(woken | {"end": woken["start"]}, now)

@@ -52,7 +52,8 @@ class Intervals:
         if not len(self):
             return np.zeros(len(starts), np.int64)
         after, before = (self._amount_before(self._place(keys, times)) for times in (ends, starts))
-        return np.maximum(after - before, 0)
+        amounts: Array = np.maximum(after - before, 0)
+        return amounts
 
     def overlaps(self, keys: Array | int, starts: Array, ends: Array) -> Table:
         """Each common part of a `span` asked about and a `row` held here."""
@@ -75,9 +76,7 @@ class Intervals:
     def thinned(self, grain: int) -> "Intervals":
         """Short neighbours become one interval that is partly covered. Totals stay exact."""
         is_long = self._ends - self._starts >= grain
-        begins = (
-            tables.changes(self._starts // grain) | tables.changes(self._starts // self._stride) | is_long
-        )
+        begins = tables.changes(self._starts // grain) | tables.changes(self._starts // self._stride) | is_long
         first, last = np.flatnonzero(begins), np.flatnonzero(tables.last_of(begins))
         starts, amounts = self._starts[first], self._before[last + 1] - self._before[first]
         return Intervals(starts // self._stride, self._times(starts), self._times(self._ends[last]), amounts)

@@ -8,7 +8,7 @@ from tracer import tables
 from tracer.analysis.catalog import Catalog
 from tracer.analysis.intervals import Intervals, disjoint, lengths
 from tracer.analysis.pipeline import Step
-from tracer.analysis.spenders import trimmed
+from tracer.analysis.spenders import trim
 from tracer.records import C
 from tracer.tables import Array, Table
 from tracer.units import SECOND
@@ -28,8 +28,7 @@ class Neighbours:
         sharers = tables.take(step.running, (step.spells["role"] == C.ROLE_SHARER)[step.running["spell"]])
         holders = [
             tables.empty(*HOLDER),
-            reported
-            | {"start": reported["ts"] - np.minimum(reported["length"], 60 * SECOND), "end": reported["ts"]},
+            reported | {"start": reported["ts"] - np.minimum(reported["length"], 60 * SECOND), "end": reported["ts"]},
             sharers | {"group": step.spells["group"][sharers["spell"]]},
         ]
         self._recent = [each for each in self._recent if each[0].last > step.chunk.start - MEMORY]
@@ -51,8 +50,6 @@ class Neighbours:
 
             # While it was throttled, the CPU was not the target's to have.
             delays = overlap(step.legs) - overlap(step.stalls)
-            for key, delay in tables.totals(
-                (who["group"] << 22 | who["tid"])[delays > 0], delays[delays > 0]
-            ).items():
+            for key, delay in tables.totals((who["group"] << 22 | who["tid"])[delays > 0], delays[delays > 0]).items():
                 self.delays[self._catalog.name_of(key & (1 << 22) - 1), key >> 22] += delay
-        trimmed(self.delays)
+        trim(self.delays)

@@ -44,9 +44,7 @@ class Step:
 
 
 class Pipeline:
-    def __init__(
-        self, header: Header, start: int = 0, end: int | None = None, port: int | None = None
-    ) -> None:
+    def __init__(self, header: Header, start: int = 0, end: int | None = None, port: int | None = None) -> None:
         self.header, self.start, self._end = header, start, LONGEST_TIME if end is None else end
         self._port = port
         self.now = 0
@@ -75,7 +73,7 @@ class Pipeline:
 
     def _is_whole(self, table: Table) -> Array:
         """False for rows that reach into a time from which records are missing."""
-        return Intervals.of(self.gaps).covered(0, table["start"], table["end"]) == 0
+        return np.equal(Intervals.of(self.gaps).covered(0, table["start"], table["end"]), 0)
 
     def _whole(self, table: Table) -> Table:
         return tables.take(table, self._is_whole(table)) if tables.size(self.gaps) else table
@@ -95,9 +93,7 @@ class Pipeline:
         if self.start < now and chunk.start < self._end and chunk.start // SECOND not in self.seconds[-1:]:
             self.seconds.append(chunk.start // SECOND)
         for table in chunk.tables.values():
-            table |= {
-                name: c.astype(np.int64, copy=False) for name, c in table.items() if c.dtype.kind != "S"
-            }
+            table |= {name: c.astype(np.int64, copy=False) for name, c in table.items() if c.dtype.kind != "S"}
         unknown_before = self._note_gaps(chunk)
         self.catalog.forget_briefest(chunk.start - HAND_OFF_LAG * 10)
         stretches = self._states.feed(chunk, self.catalog.learn(chunk), unknown_before, is_last)
@@ -115,10 +111,7 @@ class Pipeline:
         self.bursts.add(
             self._in_span(
                 tables.concat(
-                    [
-                        tables.pick(held, "group", "start", "end"),
-                        tables.take(settled, settled["may_be_empty"] == 0),
-                    ]
+                    [tables.pick(held, "group", "start", "end"), tables.take(settled, settled["may_be_empty"] == 0)]
                 )
             )
         )
@@ -161,9 +154,7 @@ class Pipeline:
 
     def _ripe(self, exchanges: Table, is_last: bool) -> Table:
         every = tables.concat([self._deferred, exchanges])
-        is_early = (
-            (every["sender"] != every["reader"]) & (every["end"] > self.now - HAND_OFF_LAG) & (not is_last)
-        )
+        is_early = (every["sender"] != every["reader"]) & (every["end"] > self.now - HAND_OFF_LAG) & (not is_last)
         self._deferred = tables.take(every, is_early)
         return tables.take(every, ~is_early)
 

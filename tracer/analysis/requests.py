@@ -39,9 +39,7 @@ class Latencies:
         self.delayed += int(np.count_nonzero(requests["throttled"]))
 
     def __add__(self, other: "Latencies") -> "Latencies":
-        return Latencies(
-            self.histogram + other.histogram, self.own_cpu + other.own_cpu, self.delayed + other.delayed
-        )
+        return Latencies(self.histogram + other.histogram, self.own_cpu + other.own_cpu, self.delayed + other.delayed)
 
     @property
     def count(self) -> int:
@@ -83,9 +81,7 @@ class Listener:
 
     @property
     def is_multiplexed(self) -> bool:
-        return self.counts["overlapped"] >= max(
-            MULTIPLEXED_SHARE * self.counts["established"], MULTIPLEXED_COUNT
-        )
+        return self.counts["overlapped"] >= max(MULTIPLEXED_SHARE * self.counts["established"], MULTIPLEXED_COUNT)
 
 
 def name_of(listener: int) -> Json:
@@ -99,17 +95,12 @@ class RequestStats:
         self.unmeasured = 0
 
     def _listener(self, key: int) -> Listener:
-        return self.listeners[
-            key if key in self.listeners or len(self.listeners) < MOST_LISTENERS else OTHER_LISTENERS
-        ]
+        return self.listeners[key if key in self.listeners or len(self.listeners) < MOST_LISTENERS else OTHER_LISTENERS]
 
     def add(self, step: Step) -> None:
         self.unmeasured += step.unmeasured
         for key in np.unique(step.requests["listener"]).tolist():
-            requests, listener = (
-                tables.take(step.requests, step.requests["listener"] == key),
-                self._listener(key),
-            )
+            requests, listener = (tables.take(step.requests, step.requests["listener"] == key), self._listener(key))
             listener.answered.add(requests)
             listener.counts["overlapped"] += int(requests["overlapped"].sum())
             listener.counts["established"] += int((requests["ordinal"] >= HANDSHAKE).sum())
@@ -132,9 +123,7 @@ class RequestStats:
         return [key for key, each in self.listeners.items() if each.is_multiplexed]
 
     def paired(self) -> Latencies:
-        return sum(
-            (each.answered for each in self.listeners.values() if not each.is_multiplexed), Latencies()
-        )
+        return sum((each.answered for each in self.listeners.values() if not each.is_multiplexed), Latencies())
 
     def unread(self) -> Latencies:
         return sum((self.listeners[key].unread for key in self.multiplexed()), Latencies())
@@ -151,6 +140,4 @@ class RequestStats:
                 "dropped": listener.counts["dropped"],
             }
 
-        return [
-            one(*item) for item in sorted(self.listeners.items(), key=lambda item: -item[1].answered.count)
-        ]
+        return [one(*item) for item in sorted(self.listeners.items(), key=lambda item: -item[1].answered.count)]

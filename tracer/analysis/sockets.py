@@ -63,12 +63,8 @@ class SocketTracker:
         operations = self._operations(chunk)
         is_datagram = operations["listener"] >> PORT_BITS == C.SOCKET_UDP
         both = [
-            self._streams.feed(
-                tables.take(operations, ~is_datagram), chunk.tables["close"], chunk.end, is_last
-            ),
-            self._datagrams.feed(
-                tables.take(operations, is_datagram), chunk.tables["arrive"], chunk.end, is_last
-            ),
+            self._streams.feed(tables.take(operations, ~is_datagram), chunk.tables["close"], chunk.end, is_last),
+            self._datagrams.feed(tables.take(operations, is_datagram), chunk.tables["arrive"], chunk.end, is_last),
         ]
         exchanges = tables.concat([tables.empty(*EXCHANGE), *both])
         is_answered = exchanges["sender"] > 0
@@ -76,7 +72,5 @@ class SocketTracker:
 
     def provisional(self, now: int) -> Table:
         """Exchanges that have an answer, though more of it may follow."""
-        exchanges = tables.concat(
-            [tables.empty(*EXCHANGE), self._streams.open, self._datagrams.provisional(now)]
-        )
+        exchanges = tables.concat([tables.empty(*EXCHANGE), self._streams.open, self._datagrams.provisional(now)])
         return tables.take(exchanges, (exchanges["sender"] > 0) & (exchanges["reader"] > 0))

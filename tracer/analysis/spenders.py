@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Spending:
         return self.target_cpu / max(self.target_busy, 1)
 
 
-def trimmed(counter: Counter) -> None:  # type: ignore[type-arg]
+def trim(counter: Counter[Any]) -> None:
     if len(counter) > 2 * MOST_NAMES:
         for name, _ in counter.most_common()[MOST_NAMES:]:
             del counter[name]
@@ -85,10 +86,8 @@ class Spenders:
                 spending.target_cpu += cpu
             else:
                 spending.by_others[comm] += cpu
-        own = tables.take(
-            running, (spells["role"] == C.ROLE_TARGET)[running["spell"]] & (lengths(running) > 0)
-        )
+        own = tables.take(running, (spells["role"] == C.ROLE_TARGET)[running["spell"]] & (lengths(running) > 0))
         busy = union(own["start"], own["end"])
         spending.target_busy += int(Intervals.of(busy).covered(0, periods["start"], periods["end"]).sum())
-        trimmed(spending.by_name)
-        trimmed(spending.by_others)
+        trim(spending.by_name)
+        trim(spending.by_others)

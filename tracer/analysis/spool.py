@@ -27,9 +27,7 @@ class Spool:
 
     def add(self, table: Table) -> None:
         if tables.size(table):
-            self._file.writelines(
-                table[name].astype(np.int64, copy=False).tobytes() for name in self._columns
-            )
+            self._file.writelines(table[name].astype(np.int64, copy=False).tobytes() for name in self._columns)
             self._pieces.append((tables.size(table), int(table["start"].min())))
 
     def __iter__(self) -> Iterator[Table]:

@@ -29,9 +29,7 @@ class QueueTracker:
         is_pending = moves["ts"] > now - MIGRATION_MEMORY
         is_pending[found["span"]] = False
         if tables.size(waits):  # a later wait of the thread means that this one is past
-            is_pending &= (
-                Intervals.of(waits, "tid").last_start(moves["tid"], 0 * moves["ts"] + now) < moves["ts"]
-            )
+            is_pending &= Intervals.of(waits, "tid").last_start(moves["tid"], 0 * moves["ts"] + now) < moves["ts"]
         self._pending = tables.take(moves, is_pending)
         wait, moved_at = found["row"], found["end"]
         is_first = tables.changes(wait)

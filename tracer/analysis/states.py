@@ -52,13 +52,9 @@ class StateTracker:
         """The spells, the events less descriptions that repeat a known state, and each thread's last spell."""
         source, state, is_first = events["source"], events["state"], tables.changes(events["tid"])
         described, strangers = np.flatnonzero(source < 0), np.flatnonzero(is_first & (source >= 0))
-        found = [
-            self._catalog.serial_of(*row) for row in tables.rows(tables.take(events, strangers), "tid", "ts")
-        ]
+        found = [self._catalog.serial_of(*row) for row in tables.rows(tables.take(events, strangers), "tid", "ts")]
         threads = self._catalog.threads
-        recalled = tables.from_rows(
-            ((each, threads[each].group, threads[each].role) for each in found), *SPELL
-        )
+        recalled = tables.from_rows(((each, threads[each].group, threads[each].role) for each in found), *SPELL)
         spells = tables.concat([tables.pick(self._carried, *SPELL), seen | {"serial": serials}, recalled])
         spell = np.full(len(source), -1)
         spell[described] = ~source[described]
@@ -73,13 +69,9 @@ class StateTracker:
         keep[described] = is_released | is_born | follows_nothing
         return spells, tables.take(events, keep), events["spell"][tables.last_of(is_first)]
 
-    def feed(
-        self, chunk: Chunk, serials: Array, unknown_before: int | None, is_last: bool = False
-    ) -> Stretches:
+    def feed(self, chunk: Chunk, serials: Array, unknown_before: int | None, is_last: bool = False) -> Stretches:
         switch = chunk.tables["switch"]
-        spells, events, last_spells = self._assign_spells(
-            self._events(chunk), chunk.tables["thread"], serials
-        )
+        spells, events, last_spells = self._assign_spells(self._events(chunk), chunk.tables["thread"], serials)
         time, state, source = events["ts"], events["state"], events["source"]
         is_final = tables.last_of(tables.changes(events["tid"]))
         following = np.where(is_final, chunk.end, np.roll(time, -1))
@@ -102,9 +94,7 @@ class StateTracker:
         if is_last:  # nothing is left to end these waits
             queued = tables.take(final, final["state"] == C.STATE_RUNNABLE)
             queued |= {"start": queued["ts"], "slept_at": queued["ts"], "first_spell": queued["spell"]}
-            waits = tables.concat(
-                [waits, queued | {"end": 0 * queued["ts"] + chunk.end, "waker": 0 * queued["ts"]}]
-            )
+            waits = tables.concat([waits, queued | {"end": 0 * queued["ts"] + chunk.end, "waker": 0 * queued["ts"]}])
         self._note_lifetimes(spells, events, is_final)
         self._carry(final | tables.take(spells, last_spells), chunk.end, unknown_before)
         return Stretches(spells, running, waits)

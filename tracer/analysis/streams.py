@@ -61,9 +61,7 @@ class StreamPairing:
         parts["pauses"][self._pauses(parts, ~begins)] = 1
 
         first, last = np.flatnonzero(begins), np.flatnonzero(tables.last_of(begins))
-        merged = {
-            name: parts[name][first] for name in ("socket", "listener", "start", "read", "reader", "ordinal")
-        }
+        merged = {name: parts[name][first] for name in ("socket", "listener", "start", "read", "reader", "ordinal")}
         merged |= {name: parts[name][last] for name in ("end", "sender", "last", "last_bytes")}
         for name in ("bytes_in", "bytes_out", "own_cpu", "pauses"):
             merged[name] = np.add.reduceat(parts[name], first)
@@ -71,11 +69,7 @@ class StreamPairing:
             merged[name] = np.maximum.reduceat(parts[name], first)
         self._separate(merged, is_new_socket[first])
 
-        is_open = (
-            tables.last_of(is_new_socket[first])
-            & ~np.isin(merged["socket"], closes["socket"])
-            & (not is_last)
-        )
+        is_open = tables.last_of(is_new_socket[first]) & ~np.isin(merged["socket"], closes["socket"]) & (not is_last)
         is_open &= now - merged["last"] < np.where(merged["sender"] > 0, IDLE, MEMORY)
         self.open = tables.take(merged, is_open)
         return tables.take(merged, ~is_open & (merged["reader"] > 0))

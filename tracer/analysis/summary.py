@@ -45,8 +45,7 @@ def _cgroup(evidence: Evidence, group: int, bursts: Table) -> Json:
         bursts=len(own),
     )
     return described | {
-        "cpu_stat_check": check
-        and {"kernel_ns": check.kernel, "traced_ns": check.traced, "agrees": check.agrees}
+        "cpu_stat_check": check and {"kernel_ns": check.kernel, "traced_ns": check.traced, "agrees": check.agrees}
     }
 
 
@@ -56,16 +55,18 @@ def _threads(evidence: Evidence) -> list[Json]:
         first, last = max(thread.since, start), end if thread.until is None else min(thread.until, end)
         if thread.was_target and first <= last:
             seen = last - first - (evidence.unseen(first, last) if tables.size(evidence.pipeline.gaps) else 0)
-            found.append({
-                "tid": thread.tid,
-                "pid": thread.pid,
-                "comm": thread.comm,
-                "cgroup": evidence.path(thread.group),
-                "running_ns": thread.running,
-                "throttled_ns": thread.throttled,
-                "runqueue_ns": thread.runqueue,
-                "blocked_ns": max(seen - thread.running - thread.throttled - thread.runqueue, 0),
-            })  # fmt: skip
+            found.append(
+                {
+                    "tid": thread.tid,
+                    "pid": thread.pid,
+                    "comm": thread.comm,
+                    "cgroup": evidence.path(thread.group),
+                    "running_ns": thread.running,
+                    "throttled_ns": thread.throttled,
+                    "runqueue_ns": thread.runqueue,
+                    "blocked_ns": max(seen - thread.running - thread.throttled - thread.runqueue, 0),
+                }
+            )
     return sorted(found, key=lambda each: -each["running_ns"])
 
 
@@ -101,9 +102,7 @@ def _notes(evidence: Evidence, cgroups: list[Json]) -> list[str]:
     for cgroup in cgroups:
         if (check := cgroup["cpu_stat_check"]) and not check["agrees"]:
             traced, kernel = show_time(check["traced_ns"]), show_time(check["kernel_ns"])
-            notes.append(
-                f"The trace has {traced} of throttles for {cgroup['name']}, but cpu.stat grew by {kernel}."
-            )
+            notes.append(f"The trace has {traced} of throttles for {cgroup['name']}, but cpu.stat grew by {kernel}.")
     if forgotten := evidence.catalog.forgotten["threads"]:
         notes.append(f"{counted(forgotten, 'brief thread')} count toward their cgroups but are not listed.")
     return evidence.notes + notes

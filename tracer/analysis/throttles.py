@@ -90,10 +90,7 @@ class ThrottleTracker:
 
     def _ancestor_was_throttled(self, throttle: Throttle) -> bool:
         lanes = [(ancestor, throttle.cpu) for ancestor in self._catalog.lineage(throttle.group)[1:]]
-        return any(
-            lane in self._latest or self._last_end.get(lane, throttle.start) > throttle.start
-            for lane in lanes
-        )
+        return any(lane in self._latest or self._last_end.get(lane, throttle.start) > throttle.start for lane in lanes)
 
     def _settle(self, throttle: Throttle, end: int) -> None:
         lane = throttle.group, throttle.cpu

@@ -1,6 +1,7 @@
 """The rows of a trace, kept for the exports. -1 in a column means not known."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,10 +64,7 @@ class Timeline:
             running = tables.take(step.running, lengths(step.running) > 0)
             self.running.add(
                 running
-                | {
-                    "tid": np.where(is_target, tids, -1)[running["spell"]],
-                    "group": spells["group"][running["spell"]],
-                }
+                | {"tid": np.where(is_target, tids, -1)[running["spell"]], "group": spells["group"][running["spell"]]}
             )
             self.stalls.add(of_target(step.stalls))
             self.refills.add(step.chunk.tables["period"] | {"start": step.chunk.tables["period"]["ts"]})
@@ -86,7 +84,7 @@ class Timeline:
         for batch in self.requests():
             held = tables.concat([held, batch])
             edges = np.flatnonzero(tables.changes(held["start"] // SECOND))
-            for first, last in zip(edges, edges[1:], strict=False):
+            for first, last in pairwise(edges):
                 yield int(held["start"][first] // SECOND), tables.take(held, slice(first, last))
             held = tables.take(held, slice(edges[-1] if len(edges) else 0, None))
         if tables.size(held):
@@ -96,20 +94,14 @@ class Timeline:
         """A request counts in the second in which it began."""
         evidence, pipeline = self.evidence, self.evidence.pipeline
         self._seconds.flush()
-        bursts, groups, by_second = (
-            pipeline.bursts.table(),
-            evidence.listed_groups(),
-            self._requests_by_second(),
-        )
+        bursts, groups, by_second = (pipeline.bursts.table(), evidence.listed_groups(), self._requests_by_second())
         stalled = {group: Intervals.of(tables.take(bursts, bursts["group"] == group)) for group in groups}
         upcoming = next(by_second, None)
         for second in pipeline.seconds:
             start, end = max(second * SECOND, pipeline.start), min((second + 1) * SECOND, pipeline.end)
             while upcoming and upcoming[0] < second:
                 upcoming = next(by_second, None)
-            requests = (
-                upcoming[1] if upcoming and upcoming[0] == second else tables.empty("start", "end", "group")
-            )
+            requests = upcoming[1] if upcoming and upcoming[0] == second else tables.empty("start", "end", "group")
             for group in groups if end > start else ():
                 latencies = lengths(requests)[
                     evidence.catalog.is_under(requests["group"], group) | (requests["group"] < 0)

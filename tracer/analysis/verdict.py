@@ -28,12 +28,13 @@ def _cause(means: dict[str | int, float]) -> str:
 
 def _explain(evidence: Evidence, cause: str, culprit: int | None, means: dict[str | int, float]) -> str:
     has_limit = any(map(evidence.cpus_allowed, evidence.listed_groups()))
-    quota = (
-        "More quota will not help." if has_limit else "There is no CPU limit, so more quota will not help."
-    )
+    quota = "More quota will not help." if has_limit else "There is no CPU limit, so more quota will not help."
     if culprit is not None:
         use = show_share(evidence.average_use(culprit))
-        return f"CPU throttling by {evidence.name(culprit)} (limit {show_cpus(evidence.cpus_allowed(culprit))}, average use {use})."
+        return (
+            f"CPU throttling by {evidence.name(culprit)} (limit {show_cpus(evidence.cpus_allowed(culprit))}, "
+            f"average use {use})."
+        )
     if means["throttled"] >= max(NOTABLE_TIME, 0.05 * sum(means[part] for part in PARTS)):
         quota = f"Throttling adds {show_share(shares(means)['throttled'])}."
     doing = {

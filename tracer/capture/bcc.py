@@ -21,9 +21,7 @@ from tracer.records import BPF_DIRECTORY
 
 KPROBE, RAW_TRACEPOINT = 2, 17
 BLOCKED_CALLS = 4096  # threads that can sleep in one probed function at once
-HEADERS_FIX = (
-    "install them with `apt install linux-headers-$(uname -r)` or `dnf install kernel-devel-$(uname -r)`"
-)
+HEADERS_FIX = "install them with `apt install linux-headers-$(uname -r)` or `dnf install kernel-devel-$(uname -r)`"
 TABLE = """
 BPF_TABLE("{1}", {2}, {3}, {0}, {4});
 INLINE {3} *{0}_lookup({2} *key) {{ return {0}.lookup(key); }}
@@ -76,10 +74,7 @@ def _source() -> str:
 
 def _flags(header: Path) -> list[str]:
     fields = header.read_text()
-    probes = {
-        "HAS_SCHED_DELAYED": r"\bsched_delayed;",
-        "HAS_TASK_CPU": r"Current CPU: \*/\s+unsigned int\s+cpu;",
-    }
+    probes = {"HAS_SCHED_DELAYED": r"\bsched_delayed;", "HAS_TASK_CPU": r"Current CPU: \*/\s+unsigned int\s+cpu;"}
     return [
         f"-I{BPF_DIRECTORY}",
         "-Werror=implicit-function-declaration",
@@ -108,9 +103,7 @@ class BccProbes(Probes):
         super().__init__(ffi, lib.bpf_lookup_elem, lib.bpf_update_elem, lib.bpf_get_next_key)
         flags = [ffi.new("char[]", os.fsencode(flag)) for flag in _flags(scheduler_header())]
         with _quietly():
-            self._module = lib.bpf_module_create_c_from_string(
-                _source().encode(), 0, flags, len(flags), True, ffi.NULL
-            )
+            self._module = lib.bpf_module_create_c_from_string(_source().encode(), 0, flags, len(flags), True, ffi.NULL)
         if not self._module:
             raise CgtraceError("BCC cannot compile the probes for this kernel; CGTRACE_DEBUG=1 shows why")
         self.cleanup.callback(lib.bpf_module_destroy, self._module)
@@ -139,9 +132,7 @@ class BccProbes(Probes):
             program = self._program(KPROBES[hook], KPROBE)
             # More return slots than the default are to be had only through tracefs.
             tries = [BLOCKED_CALLS, 0] if is_return and "recvmsg" in hook else [0]
-            links = (
-                self._lib.bpf_attach_kprobe(program, is_return, event, function, 0, slots) for slots in tries
-            )
+            links = (self._lib.bpf_attach_kprobe(program, is_return, event, function, 0, slots) for slots in tries)
             link = next((each for each in links if each >= 0), -1)
         else:
             link = self._lib.bpf_attach_raw_tracepoint(self._program(hook, RAW_TRACEPOINT), hook.encode())

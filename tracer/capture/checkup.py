@@ -33,9 +33,7 @@ def _privileges() -> str:
 
 def _btf() -> str:
     if not libbpf.KERNEL_BTF.exists():
-        raise CgtraceError(
-            "none, so tracing needs BCC; for top and serve, boot a kernel with CONFIG_DEBUG_INFO_BTF"
-        )
+        raise CgtraceError("none, so tracing needs BCC; for top and serve, boot a kernel with CONFIG_DEBUG_INFO_BTF")
     return str(libbpf.KERNEL_BTF)
 
 
@@ -71,17 +69,13 @@ def _bandwidth() -> str:
         and not (mount / "cpu.shares").exists()
     ):
         return "no cgroup uses the cpu controller yet, so nothing is throttled"
-    raise CgtraceError(
-        "CPU limits cannot be set, so nothing is throttled; boot a kernel with CONFIG_CFS_BANDWIDTH"
-    )
+    raise CgtraceError("CPU limits cannot be set, so nothing is throttled; boot a kernel with CONFIG_CFS_BANDWIDTH")
 
 
 def _lockdown() -> str:
     mode = re.search(r"\[(\w+)]", cgroups.read_value(Path("/sys/kernel/security/lockdown")) or "")
     if mode and mode[1] == "confidentiality":
-        raise CgtraceError(
-            "confidentiality mode keeps BPF from reading kernel memory; boot with lockdown=integrity"
-        )
+        raise CgtraceError("confidentiality mode keeps BPF from reading kernel memory; boot with lockdown=integrity")
     return mode[1] if mode else "not reported by this kernel"
 
 
@@ -105,21 +99,13 @@ def _hooks() -> list[Check]:
         return [Check("tracing", False, reason)]
     way = "tracepoints" if "sk_data_ready" in probes.hooks else "function hooks"
     checks = [Check("tracing", True, f"throttles and waits, through {probes.loader}")]
-    checks += [
-        Check(feature, False, f"{why}; {FEATURE_FIXES[feature]}") for feature, why in probes.missing.items()
-    ]
+    checks += [Check(feature, False, f"{why}; {FEATURE_FIXES[feature]}") for feature, why in probes.missing.items()]
     return (
-        checks
-        if "requests" in probes.missing
-        else [*checks, Check("requests", True, f"from sockets, through {way}")]
+        checks if "requests" in probes.missing else [*checks, Check("requests", True, f"from sockets, through {way}")]
     )
 
 
 def examine() -> list[Check]:
     named = {"privileges": _privileges, "BTF": _btf, "libbpf": _libbpf, "BCC": _bcc, "cgroups": _layout}
     named |= {"CFS bandwidth": _bandwidth, "lockdown": _lockdown}
-    return [
-        Check("kernel", True, os.uname().release),
-        *(_attempt(*each) for each in named.items()),
-        *_hooks(),
-    ]
+    return [Check("kernel", True, os.uname().release), *(_attempt(*each) for each in named.items()), *_hooks()]

@@ -34,7 +34,7 @@ class Collector:
         self._dead: set[int] = set()
         self.pending = 0
         self.gaps: list[tuple[int, int]] = []
-        probes.cleanup.callback(lambda: [buffer.close() for buffer in self._buffers.values()])
+        probes.cleanup.callback(self._close)
         self._follow_cpus()
 
     def _follow_cpus(self) -> None:
@@ -50,6 +50,10 @@ class Collector:
             buffer = self._buffers[cpu] = PerfBuffer(cpu, size)
             self._probes.update("events", cpu, struct.pack("<I", buffer.fd))
             self._poll.register(buffer.fd, select.POLLIN)
+
+    def _close(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.close()
 
     @property
     def lost(self) -> int:
@@ -93,9 +97,7 @@ class Collector:
         for cpu, before, batch, after in zip(self._possible, *copies, strict=True):
             if cpu in self._buffers:
                 self._drain(cpu)
-            (first, count, dropped), (first_after, count_after, _) = map(
-                BATCH_HEADER.unpack_from, (before, after)
-            )
+            (first, count, dropped), (first_after, count_after, _) = map(BATCH_HEADER.unpack_from, (before, after))
             has_failed = first > self._next[cpu] or dropped > self._dropped.get(cpu, 0)
             if has_failed and cpu in self._buffers and self._buffers[cpu].is_dead():
                 self._dead.add(cpu)

@@ -48,11 +48,7 @@ class Counters:
         self.left_out = 0
         # Their bursts are not shown, but must be taken out of the waits below them.
         for above in top.parents:
-            if (
-                above.is_relative_to(hierarchy.mount)
-                and (limits := cgroups.cpu_limits(above))
-                and limits.quota
-            ):
+            if above.is_relative_to(hierarchy.mount) and (limits := cgroups.cpu_limits(above)) and limits.quota:
                 probes.update("counters", cgroups.group_id(above) or 0, bytes(LAYOUT.itemsize))
         self.poll()
         probes.attach()
@@ -61,7 +57,7 @@ class Counters:
     def poll(self) -> None:
         for group, watched in self.groups.items():
             self._read(group, watched)
-        present = {group: each for each in cgroups.subtree(self._top) if (group := cgroups.group_id(each))}
+        present = {found: each for each in cgroups.subtree(self._top) if (found := cgroups.group_id(each))}
         for group in self.groups.keys() - present.keys():
             del self.groups[group]
             self._probes.delete("counters", group)
@@ -71,7 +67,8 @@ class Counters:
             # On v2, a cgroup without the cpu controller is scheduled as part of its parent.
             if group not in self.groups and (limits.period or directory == self._top):
                 self._add(group, directory, limits)
-            if watched := self.groups.get(group):
+            if group in self.groups:
+                watched = self.groups[group]
                 watched.limits = limits
                 if limits.quota and (throttled := cgroups.throttled_time(directory)) is not None:
                     watched.throttled = max(throttled - watched.first_throttled, watched.throttled)
@@ -81,20 +78,14 @@ class Counters:
             self.left_out += 1
             return
         parent = None if directory == self._top else self.groups.get(cgroups.group_id(directory.parent) or 0)
-        path = (
-            self._hierarchy.path(directory).encode(errors="surrogateescape").decode(errors="backslashreplace")
-        )
+        path = self._hierarchy.path(directory).encode(errors="surrogateescape").decode(errors="backslashreplace")
         self.groups[group] = Watched(path, directory, parent, limits, cgroups.throttled_time(directory) or 0)
 
     def _read(self, group: int, watched: Watched) -> None:
         raw = bytes(self._probes.lookup("counters", group, LAYOUT.itemsize) or watched.last_read)
         if raw == watched.last_read:
             return
-        now, before, watched.last_read = (
-            np.frombuffer(raw, LAYOUT),
-            np.frombuffer(watched.last_read, LAYOUT),
-            raw,
-        )
+        now, before, watched.last_read = (np.frombuffer(raw, LAYOUT), np.frombuffer(watched.last_read, LAYOUT), raw)
         for name in (*SHARED_UPWARD, *OWN):
             growth = (now[name] - before[name])[0]  # right across a 32-bit counter's wrap
             each: Watched | None = watched
@@ -109,9 +100,7 @@ def counting(cgroup: str | None) -> Iterator[Counters]:
     hierarchy = cgroups.cpu_hierarchy()
     top = cgroups.locate_in(hierarchy, cgroup)
     if not KERNEL_BTF.exists():
-        raise CgtraceError(
-            "top and serve need a kernel with BTF; trace one target with `cgtrace --cgroup PATH`"
-        )
+        raise CgtraceError("top and serve need a kernel with BTF; trace one target with `cgtrace --cgroup PATH`")
     probes = LibbpfProbes("top", TOP_FEATURES)
     with probes.cleanup:
         yield Counters(probes, hierarchy, top)

@@ -55,11 +55,7 @@ class GroupNames:
 
     def limits(self) -> dict[int, cgroups.CpuLimits]:
         directories = {group: self.directory(group) for group in self._paths}
-        return {
-            group: limits
-            for group, each in directories.items()
-            if each and (limits := cgroups.cpu_limits(each))
-        }
+        return {group: limits for group, each in directories.items() if each and (limits := cgroups.cpu_limits(each))}
 
     def throttled_times(self) -> dict[str, int]:
         """cpu.stat's figure for each limited group, to check the trace against."""

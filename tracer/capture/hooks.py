@@ -11,16 +11,8 @@ class Hooks:
 
 Features = dict[str, list[Hooks]]  # each lists the ways to get it, best first
 CORE = "scheduling"
-_SCHEDULER = (
-    "sched_switch",
-    "sched_waking",
-    "sched_migrate_task",
-    "sched_process_fork",
-    "sched_process_exit",
-)
-_SOCKET_TRACEPOINTS = Hooks(
-    ("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",)
-)
+_SCHEDULER = ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit")
+_SOCKET_TRACEPOINTS = Hooks(("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",))
 _INET_CALLS = ("inet_recvmsg", "inet_sendmsg")
 _OTHER_CALLS = (
     *("inet6_recvmsg", "inet6_sendmsg", "inet_sendpage"),

@@ -17,6 +17,7 @@ from tracer.records import BPF_DIRECTORY
 
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 BTF_TYPEDEF, BTF_FUNCTION = 8, 12
+SYMBOLS = {"tp_btf": ("btf_trace_", BTF_TYPEDEF), "iter": ("bpf_iter_", BTF_FUNCTION)}
 RECURSION_MISSES_OFFSET = 208  # in struct bpf_prog_info
 
 ffi = FFI()
@@ -82,14 +83,10 @@ class LibbpfProbes(Probes):
         btf = lib.btf__parse(bytes(KERNEL_BTF), ffi.NULL)
 
         def exists(hook: str) -> bool:
-            kind, _, name = ffi.string(lib.bpf_program__section_name(self._program(opened, hook))).partition(
-                b"/"
-            )  # type: ignore[arg-type]
-            symbol = {b"tp_btf": b"btf_trace_", b"iter": b"bpf_iter_"}.get(kind, b"") + name  # type: ignore[arg-type, operator]
-            return bool(
-                lib.btf__find_by_name_kind(btf, symbol, BTF_TYPEDEF if kind == b"tp_btf" else BTF_FUNCTION)
-                > 0
-            )
+            section = ffi.string(lib.bpf_program__section_name(self._program(opened, hook)))
+            kind, _, name = os.fsdecode(section).partition("/")
+            prefix, btf_kind = SYMBOLS.get(kind, ("", BTF_FUNCTION))
+            return bool(lib.btf__find_by_name_kind(btf, (prefix + name).encode(), btf_kind) > 0)
 
         for feature, ways in features.items():
             if way := next((way for way in ways if all(map(exists, way.needed))), None):
@@ -118,9 +115,7 @@ class LibbpfProbes(Probes):
             try:
                 self._lib.bpf_object__close(self._load([feature]))
             except OSError as error:
-                self.give_up(
-                    feature, f"the kernel refused {self._features.pop(feature)[0]} ({error.strerror})"
-                )
+                self.give_up(feature, f"the kernel refused {self._features.pop(feature)[0]} ({error.strerror})")
         return self._load(list(self._features))
 
     def descriptor(self, table: str) -> int:

@@ -5,6 +5,7 @@ import os
 import platform
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 from cffi import FFI
 
@@ -17,7 +18,7 @@ HEAD, TAIL = 128, 129  # 64-bit words of struct perf_event_mmap_page
 
 ffi = FFI()
 ffi.cdef("long syscall(long, const void *, long, long, long, long);")
-libc = ffi.dlopen(None)
+libc: Any = ffi.dlopen(None)
 
 
 class PerfBuffer:
@@ -27,14 +28,10 @@ class PerfBuffer:
         )
         if platform.machine() not in PERF_EVENT_OPEN:
             raise CgtraceError(f"cannot trace on {platform.machine()}; use an x86-64 or arm64 host")
-        self.fd: int = libc.syscall(
-            PERF_EVENT_OPEN[platform.machine()], attributes, -1, cpu, -1, CLOSE_ON_EXEC
-        )  # type: ignore[attr-defined]
+        self.fd: int = libc.syscall(PERF_EVENT_OPEN[platform.machine()], attributes, -1, cpu, -1, CLOSE_ON_EXEC)
         if self.fd < 0:
             reason = os.strerror(ffi.errno)
-            raise CgtraceError(
-                f"cannot open a perf buffer on CPU {cpu} ({reason}); run as root, or add CAP_SYS_ADMIN"
-            )
+            raise CgtraceError(f"cannot open a perf buffer on CPU {cpu} ({reason}); run as root, or add CAP_SYS_ADMIN")
         try:
             self._memory = mmap.mmap(self.fd, mmap.PAGESIZE + size)
         except OSError as error:
@@ -49,9 +46,7 @@ class PerfBuffer:
         first, length = tail % self._size, head - tail
         wrapped = max(first + length - self._size, 0)
         start = mmap.PAGESIZE
-        data = memoryview(
-            self._memory[start + first : start + first + length] + self._memory[start : start + wrapped]
-        )
+        data = memoryview(self._memory[start + first : start + first + length] + self._memory[start : start + wrapped])
         self._control[TAIL] = head
         offset = 0
         while offset < length:

@@ -83,9 +83,7 @@ class Session:
                 chunk.tables[name]["ts"] = np.maximum(chunk.tables[name]["ts"], self._time)
         lost = self._collector.lost + self._probes.skipped_runs() + self._watchlist.setting("untracked")
         chunk.lost, self._reported_losses = lost - self._reported_losses, lost
-        chunk.gaps = [
-            (max(start - self._origin, 0), stop - self._origin) for start, stop in self._collector.gaps
-        ]
+        chunk.gaps = [(max(start - self._origin, 0), stop - self._origin) for start, stop in self._collector.gaps]
         if chunk.gaps:
             self._collector.gaps.clear()
             self._watchlist.refresh()  # the lost records may have described threads

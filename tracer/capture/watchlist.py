@@ -28,9 +28,7 @@ class Watchlist:
         self._change(pid_namespace=Path("/proc/self/ns/pid").stat().st_ino, own_pid=os.getpid())
 
     def setting(self, name: str) -> int:
-        return int(
-            np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)[name][0]
-        )
+        return int(np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)[name][0])
 
     def _change(self, **values: int) -> None:
         settings = np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)
@@ -74,7 +72,5 @@ class Watchlist:
 
     def threads(self) -> list[int]:
         if self._target.directory:
-            return [
-                tid for each in cgroups.subtree(self._target.directory) for tid in cgroups.thread_ids(each)
-            ]
+            return [tid for each in cgroups.subtree(self._target.directory) for tid in cgroups.thread_ids(each)]
         return [tid for pid in self._members() for tid in processes.thread_ids(pid)]

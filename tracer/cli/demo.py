@@ -31,15 +31,11 @@ def _limited_cgroup() -> Iterator[Path]:
     try:
         directory.mkdir()
     except OSError as error:
-        raise CgtraceError(
-            f"cannot create {directory}: {error.strerror}; run the demo as root on the host"
-        ) from error
+        raise CgtraceError(f"cannot create {directory}: {error.strerror}; run the demo as root on the host") from error
     try:
         if not cgroups.cpu_limits(directory):
             fix = f"echo +cpu | sudo tee {hierarchy.mount}/cgroup.subtree_control"
-            raise CgtraceError(
-                f"new cgroups under {hierarchy.mount} get no cpu controller; turn it on: {fix}"
-            )
+            raise CgtraceError(f"new cgroups under {hierarchy.mount} get no cpu controller; turn it on: {fix}")
         if hierarchy.version == 2:
             (directory / "cpu.max").write_text(f"{QUOTA_US} {PERIOD_US}")
         else:

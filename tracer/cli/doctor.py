@@ -21,11 +21,7 @@ def doctor(as_json: bool) -> int:
     """
     checks = examine()
     can_trace = any(check.name == "tracing" and check.ok for check in checks)
-    lines = [
-        line
-        for c in checks
-        for line in paragraph(c.detail, f"{'ok' if c.ok else 'NO':<4}{c.name:<16}", " " * 20)
-    ]
+    lines = [line for c in checks for line in paragraph(c.detail, f"{'ok' if c.ok else 'NO':<4}{c.name:<16}", " " * 20)]
     closing = "Tracing will work." if can_trace else "Tracing will not work as things are."
     closing += " report, export, whatif, diff and limits need none of this."
     show_json({"can_trace": can_trace, "checks": [asdict(c) for c in checks]}) if as_json else show(

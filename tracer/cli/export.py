@@ -44,9 +44,7 @@ def _export_parquet(reading: Reading, timeline: Timeline, directory: Path, force
     show_default=True,
 )
 @options.output("The file, or for Parquet the directory.", required=True)
-@click.option(
-    "--min-wait", type=options.TIME, default=MS, help="Leave out shorter run-queue waits.  [default: 1ms]"
-)
+@click.option("--min-wait", type=options.TIME, default=MS, help="Leave out shorter run-queue waits.  [default: 1ms]")
 @options.request_log
 @options.span
 def export(kind: str, output: Path, force: bool, min_wait: int, **chosen: Any) -> None:

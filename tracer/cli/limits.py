@@ -37,9 +37,7 @@ def _tree(found: Json) -> list[str]:
     groups, is_v2 = found["cgroups"], found["cgroup_version"] == 2
 
     def row(group: Json) -> list[str]:
-        name = (
-            group["name"] if group is groups[0] or " " in group["name"] else posixpath.basename(group["path"])
-        )
+        name = group["name"] if group is groups[0] or " " in group["name"] else posixpath.basename(group["path"])
         depth = group["path"].rstrip("/").count("/") - groups[0]["path"].rstrip("/").count("/")
         weight = group["shares"] and (weight_of(group["shares"]) if is_v2 else group["shares"])
         memory = map(show_size, (group["memory_reserved_bytes"], group["memory_limit_bytes"]))
@@ -54,8 +52,7 @@ def _tree(found: Json) -> list[str]:
         ]
 
     return table(
-        ["CGROUP", "CPU", "WEIGHT" if is_v2 else "SHARES", "MEM RESERVED", "MEM LIMIT", "TASKS", ""],
-        map(row, groups),
+        ["CGROUP", "CPU", "WEIGHT" if is_v2 else "SHARES", "MEM RESERVED", "MEM LIMIT", "TASKS", ""], map(row, groups)
     )
 
 
@@ -71,8 +68,9 @@ def limits(cgroup: str | None, as_json: bool) -> None:
     """
     found = survey(cgroup)
     empty = sum(group["reserved_but_empty"] for group in found["cgroups"])
-    remark = f"Marked empty: {counted(empty, 'cgroup')} with a reservation but no task. Remove the stopped containers to free it."
-    show_json(found) if as_json else show(
-        page(_tree(found), _totals(found), paragraph(remark) if empty else [])
+    remark = (
+        f"Marked empty: {counted(empty, 'cgroup')} with a reservation but no task. Remove the stopped containers to "
+        "free it."
     )
+    show_json(found) if as_json else show(page(_tree(found), _totals(found), paragraph(remark) if empty else []))
     suggest("to see which limits bite", "sudo", "cgtrace", "top", *(["--cgroup", cgroup] if cgroup else []))

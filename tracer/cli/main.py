@@ -72,9 +72,7 @@ def _run() -> int:
     except CgtraceError as error:
         note(str(error))
     except OSError as error:
-        note(
-            f"{error.filename or 'the output'}: {error.strerror}; check the path, its permissions and free space"
-        )
+        note(f"{error.filename or 'the output'}: {error.strerror}; check the path, its permissions and free space")
     return 1
 
 

@@ -12,7 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, readable=False)
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self._parse = name, parse
 
@@ -62,41 +62,55 @@ def subtree(command: Command) -> Command:
 
 def output(purpose: str, required: bool = False) -> Callable[[Command], Command]:
     return _together(
-        click.option(
-            "-o", "--output", type=FILE, metavar="FILE", required=required, help=f"{purpose} - is stdout."
-        ),
+        click.option("-o", "--output", type=FILE, metavar="FILE", required=required, help=f"{purpose} - is stdout."),
         force,
     )
 
 
 def tracing(command: Command) -> Command:
     return _together(
-        click.option("--pid", "pids", type=click.IntRange(1, 1 << 22), metavar="PID", multiple=True, help="A process, with its threads and descendants. Repeatable."),
+        click.option(
+            "--pid",
+            "pids",
+            type=click.IntRange(1, 1 << 22),
+            metavar="PID",
+            multiple=True,
+            help="A process, with its threads and descendants. Repeatable.",
+        ),
         click.option("--cgroup", metavar="PATH", help="A cgroup and those below it."),
         click.option("--container", metavar="ID", help="A container, by its id or a prefix of it."),
         click.option("--pod", metavar="UID", help="A Kubernetes pod."),
         click.option("--unit", metavar="NAME", help="A systemd unit."),
         duration,
-        click.option("--loader", type=click.Choice(["auto", "libbpf", "bcc"]), default="auto", help="auto takes bcc only where the kernel has no BTF."),
-        click.option("--max-size", type=Parsed("size", parse_size), help="End the recording at this size, such as 500M."),
-    )(command)  # fmt: skip
+        click.option(
+            "--loader",
+            type=click.Choice(["auto", "libbpf", "bcc"]),
+            default="auto",
+            help="auto takes bcc only where the kernel has no BTF.",
+        ),
+        click.option(
+            "--max-size", type=Parsed("size", parse_size), help="End the recording at this size, such as 500M."
+        ),
+    )(command)
 
 
 def span(command: Command) -> Command:
     return _together(
-        click.option(
-            "--from", "start", type=TIME, default=0, help="Leave out what came before, such as 10s."
-        ),
+        click.option("--from", "start", type=TIME, default=0, help="Leave out what came before, such as 10s."),
         click.option("--to", "end", type=TIME, help="Leave out what came after."),
-        click.option(
-            "--port", type=click.IntRange(1, 65535), metavar="PORT", help="Only requests to this port."
-        ),
+        click.option("--port", type=click.IntRange(1, 65535), metavar="PORT", help="Only requests to this port."),
     )(command)
 
 
 def request_log(command: Command) -> Command:
     return _together(
-        click.option("--requests", "log", type=FILE, metavar="LOG", help="Take the requests from a load tool's or proxy's log."),
-        click.option("--clock-offset", type=Parsed("time", parse_time), help="Add this to the log's times, instead of estimating it."),
+        click.option(
+            "--requests", "log", type=FILE, metavar="LOG", help="Take the requests from a load tool's or proxy's log."
+        ),
+        click.option(
+            "--clock-offset",
+            type=Parsed("time", parse_time),
+            help="Add this to the log's times, instead of estimating it.",
+        ),
         click.option("--service", metavar="NAME", help="The traced service, where OTLP spans have several."),
-    )(command)  # fmt: skip
+    )(command)

@@ -22,9 +22,7 @@ def check(path: Path, force: bool, *inputs: Path | None) -> None:
     if is_stdout(path):
         return
     if path.is_symlink():
-        raise CgtraceError(
-            f"{path} is a symlink, which cgtrace does not follow; give the real path, or - for stdout"
-        )
+        raise CgtraceError(f"{path} is a symlink, which cgtrace does not follow; give the real path, or - for stdout")
     if path.is_dir():
         raise CgtraceError(f"{path} is a directory; give the name of a file")
     if not path.parent.is_dir():
@@ -37,9 +35,7 @@ def check(path: Path, force: bool, *inputs: Path | None) -> None:
 
 def check_directory(directory: Path, files: Iterable[Path], force: bool) -> None:
     if is_stdout(directory) or directory.is_file():
-        raise CgtraceError(
-            f"this format is a file for each table, and {directory} is not a directory; give -o one"
-        )
+        raise CgtraceError(f"this format is a file for each table, and {directory} is not a directory; give -o one")
     for path in files if directory.is_dir() and not directory.is_symlink() else [directory]:
         check(path, force)
 

@@ -52,8 +52,7 @@ class Reading:
             observers.append(join.add)
         with progress(f"reading {self.file}") as advance:
             chunks = takewhile(
-                lambda chunk: self.end is None or chunk.start < self.end + LOOK_AHEAD,
-                self.recording.chunks(advance),
+                lambda chunk: self.end is None or chunk.start < self.end + LOOK_AHEAD, self.recording.chunks(advance)
             )
             for step in evidence.gather(chunks):
                 for observe in observers:
@@ -75,16 +74,12 @@ class Reading:
                 f"--from is past the end of {self.file}, which lasts {show_time(pipeline.now)}; give an earlier time"
             )
         if self.port and not self.evidence.sockets.listeners:
-            raise CgtraceError(
-                f"{self.file} has no requests to port {self.port}; leave out --port to see which it has"
-            )
+            raise CgtraceError(f"{self.file} has no requests to port {self.port}; leave out --port to see which it has")
 
 
 def fail_if(example: str) -> Callable[[options.Command], options.Command]:
     words = f"Exit with status 3 if this holds, such as {example}. Repeatable."
-    return click.option(
-        "--fail-if", "gates", type=options.Parsed("expr", parse_gate), multiple=True, help=words
-    )
+    return click.option("--fail-if", "gates", type=options.Parsed("expr", parse_gate), multiple=True, help=words)
 
 
 def check_gates(gates: Iterable[Gate], summary: Json, baseline: Json | None = None) -> int:

@@ -31,8 +31,7 @@ def _await_load(load: "subprocess.Popen[bytes]", stop: Stop) -> int:
 
 
 @click.command(
-    context_settings={"allow_interspersed_args": False},
-    short_help="Record a trace to a file, also around a load test.",
+    context_settings={"allow_interspersed_args": False}, short_help="Record a trace to a file, also around a load test."
 )
 @options.tracing
 @options.output("The recording.", required=True)
@@ -63,10 +62,7 @@ def record(
             note(f"recording {found.description}; " + ("running the load" if command else "Ctrl-C ends it"))
             if command:
                 load = start_load(command, found, sys.stderr.fileno() if is_stdout(output) else None)
-            lost = sum(
-                chunk.lost
-                for chunk in running.chunks(lambda: stop() or bool(load and load.poll() is not None))
-            )
+            lost = sum(chunk.lost for chunk in running.chunks(lambda: stop() or bool(load and load.poll() is not None)))
     except BaseException:
         stop.request(signal.SIGTERM)
         raise

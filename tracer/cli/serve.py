@@ -26,9 +26,7 @@ def _address(text: str) -> tuple[str, int]:
 
 @click.command(short_help="Serve top's figures to Prometheus.")
 @options.subtree
-@click.option(
-    "--listen", type=options.Parsed("host:port", _address), default=f"{LOOPBACK}:9753", show_default=True
-)
+@click.option("--listen", type=options.Parsed("host:port", _address), default=f"{LOOPBACK}:9753", show_default=True)
 def serve(cgroup: str | None, listen: tuple[str, int]) -> None:
     """Serve each cgroup's stalls and run-queue latency at /metrics.
 
@@ -46,9 +44,7 @@ def serve(cgroup: str | None, listen: tuple[str, int]) -> None:
             raise CgtraceError(
                 f"cannot listen on {host}:{port}: {error.strerror}; choose another with --listen"
             ) from error
-        note(
-            f"serving http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics; Ctrl-C ends it"
-        )
+        note(f"serving http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics; Ctrl-C ends it")
         while not stop():
             stop.wait_until(time.monotonic_ns() + DISCOVERY)
             collector.poll()

@@ -55,9 +55,7 @@ def progress(doing: str) -> Iterator[Callable[[float], None]]:
         if time.monotonic() >= due:
             due = time.monotonic() + (0.1 if is_terminal else 5 * QUIET_SECONDS)
             click.echo(
-                f"cgtrace: {printable(doing)}, {share:.0%}" + ("\r" if is_terminal else "\n"),
-                err=True,
-                nl=False,
+                f"cgtrace: {printable(doing)}, {share:.0%}" + ("\r" if is_terminal else "\n"), err=True, nl=False
             )
 
     try:

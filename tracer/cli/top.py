@@ -33,9 +33,7 @@ Snapshot = tuple[int, dict[int, Watched]]
 
 def _snapshot(counters: Counters) -> Snapshot:
     counters.poll()
-    return time.monotonic_ns(), {
-        key: replace(each, totals=dict(each.totals)) for key, each in counters.groups.items()
-    }
+    return time.monotonic_ns(), {key: replace(each, totals=dict(each.totals)) for key, each in counters.groups.items()}
 
 
 def _entry(now: Watched, before: Watched | None, duration: int) -> Json:
@@ -43,17 +41,13 @@ def _entry(now: Watched, before: Watched | None, duration: int) -> Json:
     through = np.cumsum(grown["waits"])
     count = int(through[-1])
     ranks = {"p50": count * 0.5, "p99": count * 0.99, "max": count}
-    waits = {
-        name: int(MIDDLES[np.searchsorted(through, rank)]) if count else None for name, rank in ranks.items()
-    }
+    waits = {name: int(MIDDLES[np.searchsorted(through, rank)]) if count else None for name, rank in ranks.items()}
     return describe_cgroup(
         now.path,
         now.limits,
         {"count": count, "sum": int(grown["waited"]), **waits},
         cpu_ns=int(grown["cpu"]),
-        average_use=float(grown["cpu"] / duration * now.limits.period / now.limits.quota)
-        if now.limits.quota
-        else None,
+        average_use=float(grown["cpu"] / duration * now.limits.period / now.limits.quota) if now.limits.quota else None,
         throttled_ns=now.throttled - (before.throttled if before else 0),
         stalled_ns=int(grown["stalled"]),
         bursts=int(grown["bursts"]),
@@ -68,7 +62,9 @@ def _between(before: Snapshot, after: Snapshot, order: str) -> Json:
 
 def _table(result: Json, title: str, rows: int | None = None) -> str:
     shown = [each for each in result["cgroups"] if each["cpu_ns"] or each["quota_us"]] or result["cgroups"]
-    title = f"{title} {result['duration_ns'] / SECOND:.1f} s: {len(shown):,} of {counted(len(result['cgroups']), 'cgroup')}"
+    title = (
+        f"{title} {result['duration_ns'] / SECOND:.1f} s: {len(shown):,} of {counted(len(result['cgroups']), 'cgroup')}"
+    )
     return page(paragraph(f"{title} ran or have a limit") + cgroup_table(shown[:rows], result["duration_ns"]))
 
 
@@ -95,9 +91,7 @@ def top(cgroup: str | None, duration: int | None, sort: str, as_json: bool) -> N
             previous, latest = latest, _snapshot(counters)
             seen = seen | latest[1] if end else latest[1]  # a bounded run also lists those that went
             if draw:
-                draw(
-                    _table(_between(previous, latest, sort), "The last", shutil.get_terminal_size().lines - 3)
-                )
+                draw(_table(_between(previous, latest, sort), "The last", shutil.get_terminal_size().lines - 3))
             elif not as_json:
                 show(_table(_between(previous, latest, sort), "The last") + "\n")
     result = _between(first, (latest[0], seen), sort)
@@ -105,6 +99,4 @@ def top(cgroup: str | None, duration: int | None, sort: str, as_json: bool) -> N
     if counters.left_out:
         note(f"{counted(counters.left_out, 'cgroup')} did not fit; narrow it with --cgroup")
     if result["cgroups"]:
-        suggest(
-            "to see what it does to requests", "sudo", "cgtrace", "--cgroup", result["cgroups"][0]["path"]
-        )
+        suggest("to see what it does to requests", "sudo", "cgtrace", "--cgroup", result["cgroups"][0]["path"])

@@ -44,7 +44,7 @@ class Stop:
 def find_target(
     pids: tuple[int, ...], cgroup: str | None, container: str | None, pod: str | None, unit: str | None
 ) -> Target:
-    finders = [
+    finders: list[tuple[str | None, Callable[[str], tuple[cgroups.Hierarchy, Path]]]] = [
         (cgroup, cgroups.locate),
         (container, containers.find_container),
         (pod, containers.find_pod),
@@ -53,7 +53,10 @@ def find_target(
     given = [(name, find) for name, find in finders if name is not None]
     if len(given) + bool(pids) != 1:
         raise click.UsageError("give one target: --pid, --cgroup, --container, --pod or --unit")
-    return process_target(pids) if pids else cgroup_target(*given[0][1](given[0][0]))
+    if pids:
+        return process_target(pids)
+    ((name, find),) = given
+    return cgroup_target(*find(name))
 
 
 @dataclass
@@ -103,9 +106,5 @@ def trace(
         except OSError as error:
             fix = "what was written until then can be read; free some space and record again"
             raise CgtraceError(f"cannot write {output}: {error.strerror}; {fix}") from error
-    ending = (
-        f"; it ended because {writer.full or session.ending}"
-        if writer.full or session.ending != "stopped"
-        else ""
-    )
+    ending = f"; it ended because {writer.full or session.ending}" if writer.full or session.ending != "stopped" else ""
     note(f"recorded {show_time(running.length)} in {output} ({show_size(writer.size)}){ending}")

@@ -81,6 +81,4 @@ def whatif(
     if target or answer["caveats"]:
         suggest("once you have recorded again", "cgtrace", "diff", reading.file, "after.cgtrace")
     else:
-        suggest(
-            "for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms"
-        )
+        suggest("for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms")

@@ -102,9 +102,7 @@ def locate_in(hierarchy: Hierarchy, name: str | None) -> Path:
     home, found = locate(name)
     directory = hierarchy.directory(home.path(found))
     if not directory or not directory.is_dir():
-        raise CgtraceError(
-            f"{name} has no cgroup under {hierarchy.mount}; `cgtrace limits` lists those that do"
-        )
+        raise CgtraceError(f"{name} has no cgroup under {hierarchy.mount}; `cgtrace limits` lists those that do")
     return directory
 
 

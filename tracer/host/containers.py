@@ -64,9 +64,7 @@ def find_container(given: str) -> tuple[cgroups.Hierarchy, Path]:
         # containerd's own clients name the cgroup /NAMESPACE/ID, with any id.
         return bool(prefix) and ((container_id(path) or "").startswith(prefix) or path == f"/default/{given}")
 
-    return _find(
-        f"container {given}", matches, "give the id that `docker ps` or `crictl ps` shows, not the name"
-    )
+    return _find(f"container {given}", matches, "give the id that `docker ps` or `crictl ps` shows, not the name")
 
 
 def find_pod(given: str) -> tuple[cgroups.Hierarchy, Path]:

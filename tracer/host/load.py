@@ -15,9 +15,7 @@ from tracer.host.target import Target
 
 def check_command(command: Sequence[str]) -> None:
     if not shutil.which(command[0]):
-        raise CgtraceError(
-            f"cannot find the load command {command[0]}; sudo resets PATH, so give its full path"
-        )
+        raise CgtraceError(f"cannot find the load command {command[0]}; sudo resets PATH, so give its full path")
 
 
 def _ways_out(target: Target) -> list[Path]:
@@ -26,9 +24,7 @@ def _ways_out(target: Target) -> list[Path]:
     places = [(cpu, cpu.directory(path)) for path in target.cgroups]
     if target.directory:
         places = [
-            (each, target.directory)
-            for each in cgroups.hierarchies()
-            if target.directory.is_relative_to(each.mount)
+            (each, target.directory) for each in cgroups.hierarchies() if target.directory.is_relative_to(each.mount)
         ]
     return [
         hierarchy.mount / "cgroup.procs"
@@ -62,6 +58,4 @@ def start_load(command: Sequence[str], target: Target, stdout: int | None) -> "s
             f"cannot start {command[0]} outside the target's cgroup; run cgtrace from outside it"
         ) from error
     except OSError as error:
-        raise CgtraceError(
-            f"cannot run {command[0]}: {error.strerror}; check that your own user can run it"
-        ) from error
+        raise CgtraceError(f"cannot run {command[0]}: {error.strerror}; check that your own user can run it") from error

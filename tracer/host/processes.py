@@ -39,9 +39,7 @@ def cpu_cgroup(pid: int) -> list[str]:
         listed = (PROC / str(pid) / "cgroup").read_text(errors="backslashreplace")
     except OSError:
         return []
-    return re.findall(r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)", listed, re.M) or re.findall(
-        r"^0::(.*)", listed, re.M
-    )
+    return re.findall(r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)", listed, re.M) or re.findall(r"^0::(.*)", listed, re.M)
 
 
 def with_descendants(pids: Iterable[int]) -> set[int]:

@@ -14,9 +14,7 @@ from tracer.units import US
 
 def _directories(hierarchy: cgroups.Hierarchy | None, top: str) -> dict[str, Path]:
     directory = hierarchy.directory(top) if hierarchy else None
-    return (
-        {hierarchy.path(each): each for each in cgroups.subtree(directory)} if hierarchy and directory else {}
-    )
+    return {hierarchy.path(each): each for each in cgroups.subtree(directory)} if hierarchy and directory else {}
 
 
 def _describe(path: str, cpu: Path | None, memory: Path | None) -> Json:
@@ -47,10 +45,7 @@ def survey(cgroup: str | None) -> Json:
         top = hierarchy.path(directory)
     cpu, memory = _directories(cpu_hierarchy, top), _directories(memory_hierarchy, top)
     paths = sorted(cpu.keys() | memory.keys(), key=lambda path: path.split("/"))
-    groups, children = (
-        {path: _describe(path, cpu.get(path), memory.get(path)) for path in paths},
-        defaultdict(list),
-    )
+    groups, children = ({path: _describe(path, cpu.get(path), memory.get(path)) for path in paths}, defaultdict(list))
     for path in reversed(paths[1:]):
         children[posixpath.dirname(path)].append(path)
         groups[posixpath.dirname(path)]["tasks"] += groups[path]["tasks"]
@@ -78,8 +73,7 @@ def survey(cgroup: str | None) -> Json:
         "cgroup_version": cpu_hierarchy.version,
         "reserved": reserved | {"shares": sum(groups[child]["shares"] or 0 for child in children[top])},
         "overcommitted": {
-            key: (amount and amount > host[key.replace("_limit", "")]) or False
-            for key, amount in reserved.items()
+            key: (amount and amount > host[key.replace("_limit", "")]) or False for key, amount in reserved.items()
         },
         "cgroups": list(groups.values()),
     }

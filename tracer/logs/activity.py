@@ -23,28 +23,21 @@ class Activity:
         self._settled = self.origin
         self._pending = {layer: tables.empty("start", "end") for layer in LAYERS}
         self._events = {name: np.zeros(0, np.int64) for name in ("arrivals", "sends")}
-        self._bins: dict[str, list[Array]] = {
-            name: [np.zeros(0, np.uint8)] for name in (*LAYERS, *self._events)
-        }
+        self._bins: dict[str, list[Array]] = {name: [np.zeros(0, np.uint8)] for name in (*LAYERS, *self._events)}
 
     def add(self, step: Step) -> None:
         is_target, reads = step.spells["role"] == C.ROLE_TARGET, step.chunk.tables["read"]
         for layer, table in zip(LAYERS, (step.running, step.stalls, step.waits), strict=True):
             own = tables.take(tables.pick(table, "start", "end"), is_target[table["spell"]])
             self._pending[layer] = tables.concat([self._pending[layer], union(own["start"], own["end"])])
-        for name, times in (
-            ("arrivals", reads["ts"] - reads["unread"]),
-            ("sends", step.chunk.tables["send"]["ts"]),
-        ):
+        for name, times in (("arrivals", reads["ts"] - reads["unread"]), ("sends", step.chunk.tables["send"]["ts"])):
             self._events[name] = np.append(self._events[name], times[times < self._pipeline.end])
         if self._pipeline.end - self._settled > 2 * LAG:
             self._settle(self._pipeline.end - LAG)
 
     def _settle(self, until: int) -> None:
         if until - self.origin > LONGEST:
-            raise CgtraceError(
-                "--requests covers at most 2 hours of a recording; narrow it with --from and --to"
-            )
+            raise CgtraceError("--requests covers at most 2 hours of a recording; narrow it with --from and --to")
         edges = np.arange(self._settled, until + 1, BIN)
         busy = tables.empty("start", "end")
         for layer, pending in self._pending.items():
@@ -55,9 +48,7 @@ class Activity:
         for name, times in self._events.items():
             inside = times[(times >= edges[0]) & (times < edges[-1])]
             self._bins[name].append(
-                np.bincount((inside - edges[0]) // BIN, minlength=len(edges) - 1)
-                .clip(0, 255)
-                .astype(np.uint8)
+                np.bincount((inside - edges[0]) // BIN, minlength=len(edges) - 1).clip(0, 255).astype(np.uint8)
             )
             self._events[name] = times[times >= edges[-1]]
         self._settled = int(edges[-1])
@@ -79,8 +70,6 @@ class Activity:
         for layer in LAYERS:
             bins = self.bins(layer)
             through = np.cumsum(bins, dtype=np.int64)
-            covered = (before(bins, through, ends) - before(bins, through, starts)).clip(
-                counted, ends - starts
-            )
+            covered = (before(bins, through, ends) - before(bins, through, starts)).clip(counted, ends - starts)
             parts[layer], counted = covered - counted, covered
         return parts | {"blocked": ends - starts - counted}

@@ -22,8 +22,7 @@ class Matcher:
         self.traced = traced
         self._orders = {edge: np.argsort(traced[edge], kind="stable") for edge in ("start", "end")}
         self._sorted = {
-            edge: tables.take(tables.pick(traced, "start", "end"), order)
-            for edge, order in self._orders.items()
+            edge: tables.take(tables.pick(traced, "start", "end"), order) for edge, order in self._orders.items()
         }
 
     def nearest(self, starts: Array, ends: Array, edge: str, reach: int = NEIGHBOURS) -> tuple[Array, Array]:
@@ -69,7 +68,8 @@ def _correlate(logged: Table, activity: Activity, lowest: int, highest: int) -> 
     merge = int((len(traced["end"]) + (logged["end"].max() - first) // BIN) // MOST_BINS + 1)
     logged_bins = int((logged["end"].max() - first) // (BIN * merge) + 1)
     traced_bins = -(-len(traced["end"]) // merge)
-    size, spectrum = 1 << (logged_bins + traced_bins).bit_length(), np.zeros(1, np.complex64)
+    size = 1 << (logged_bins + traced_bins).bit_length()
+    spectrum: Array = np.zeros(1, np.complex64)
     for edge, bins in traced.items():
         ours = _centred(np.add.reduceat(bins, np.arange(0, len(bins), merge), dtype=np.int64))
         theirs = _centred(np.bincount((logged[edge] - first) // (BIN * merge), minlength=logged_bins))
@@ -102,8 +102,7 @@ def refine(logged: Table, matcher: Matcher, shift: int, resolution: int, rounds:
         if not tables.size(inside):
             return Alignment(shift, 0, 0)
         match = tables.take(
-            tables.pick(traced, "start", "end"),
-            matcher.match(inside["start"] + shift, inside["end"] + shift)[0],
+            tables.pick(traced, "start", "end"), matcher.match(inside["start"] + shift, inside["end"] + shift)[0]
         )
         off_centre = (match["start"] - inside["start"] + match["end"] - inside["end"]) // 2 - shift
         if done < rounds:
@@ -133,21 +132,11 @@ def estimate(
     found, by_clocks = _peaks(shifts, agreement), None
     if matcher:
         traced, some = matcher.traced, sample(logged)
-        ends_meet = [
-            int(traced["start"].min() - logged["start"].min()),
-            int(traced["end"].max() - logged["end"].max()),
-        ]
-        guesses = [each.shift for each in found] + [
-            each for each in ends_meet if limits[0] <= each <= limits[1]
-        ]
-        refined = [
-            each for guess in guesses if (each := refine(some, matcher, guess, resolution)).fit >= CONVINCING
-        ]
+        ends_meet = [int(traced["start"].min() - logged["start"].min()), int(traced["end"].max() - logged["end"].max())]
+        guesses = [each.shift for each in found] + [each for each in ends_meet if limits[0] <= each <= limits[1]]
+        refined = [each for guess in guesses if (each := refine(some, matcher, guess, resolution)).fit >= CONVINCING]
         if refined:
-            found, by_clocks = (
-                refined,
-                None if trusted is None else refine(some, matcher, trusted, resolution),
-            )
+            found, by_clocks = (refined, None if trusted is None else refine(some, matcher, trusted, resolution))
     if trusted is not None and not by_clocks and (near := abs(shifts - trusted) <= 2 * MS).any():
         by_clocks = _peaks(shifts[near], agreement[near])[0]
     best = max(found, key=lambda each: each.score, default=None)

@@ -17,9 +17,7 @@ class BadLineError(Exception):
 
 
 def _lines(block: bytes) -> pl.DataFrame:
-    return pl.DataFrame({"text": [block.decode(errors="replace")]}).select(
-        pl.col("text").str.split("\n").explode()
-    )
+    return pl.DataFrame({"text": [block.decode(errors="replace")]}).select(pl.col("text").str.split("\n").explode())
 
 
 def _nested(paths: list[list[str]]) -> dict[str, Any]:
@@ -72,10 +70,15 @@ def extract(block: bytes, wanted: dict[str, str], layout: Layout) -> pl.DataFram
     if layout.format.syntax == "csv":
         return _from_csv(block, wanted, layout)
     text = pl.col("text")
-    return _lines(block).lazy().select(
-        **{name: text.str.extract(pattern) for name, pattern in wanted.items()},
-        unknown=pl.when(text.str.strip_chars() != "").then(pl.lit("text")),
-    ).collect()  # fmt: skip
+    return (
+        _lines(block)
+        .lazy()
+        .select(
+            **{name: text.str.extract(pattern) for name, pattern in wanted.items()},
+            unknown=pl.when(text.str.strip_chars() != "").then(pl.lit("text")),
+        )
+        .collect()
+    )
 
 
 def first_lines(block: bytes, layout: Layout) -> Iterator[int]:
@@ -88,7 +91,5 @@ def first_lines(block: bytes, layout: Layout) -> Iterator[int]:
         yield from (reader.line_num for _ in reader)
     else:
         yield from (
-            number
-            for number, line in enumerate(block.split(b"\n"))
-            if line.strip() or layout.format.syntax == "text"
+            number for number, line in enumerate(block.split(b"\n")) if line.strip() or layout.format.syntax == "text"
         )

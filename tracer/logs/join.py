@@ -25,15 +25,11 @@ MATCHING = 2 * MS
 LISTED_LABELS = 20
 LONGEST_LOG = 400 * 86400 * SECOND
 # Kept as 32-bit numbers, since there is one for every traced request. Times are in microseconds.
-BRIEF = {"tid": 1, "group": 1, "listener": 1, "culprit": 1, "own_cpu": US, "unread": US} | dict.fromkeys(
-    PARTS[:3], US
-)
+BRIEF = {"tid": 1, "group": 1, "listener": 1, "culprit": 1, "own_cpu": US, "unread": US} | dict.fromkeys(PARTS[:3], US)
 
 
 def _likeliest_unit(value: float, expected: float) -> int:
-    return min(
-        (1, US, MS, SECOND), key=lambda unit: abs(math.log(max(value, 1e-9) * unit / max(expected, 1)))
-    )
+    return min((1, US, MS, SECOND), key=lambda unit: abs(math.log(max(value, 1e-9) * unit / max(expected, 1))))
 
 
 class LogJoin:
@@ -46,9 +42,7 @@ class LogJoin:
     def add(self, step: Step) -> None:
         self._activity.add(step)
         requests = step.requests | self._evidence.catalog.places(step.requests["reader"])
-        brief = {
-            name: (np.maximum(requests[name], 0) // unit).astype(np.uint32) for name, unit in BRIEF.items()
-        }
+        brief = {name: (np.maximum(requests[name], 0) // unit).astype(np.uint32) for name, unit in BRIEF.items()}
         self._traced.append(tables.pick(requests, "start", "end") | brief)
         if step.chunk.clock[1]:
             self._clocks.append(step.chunk.clock)
@@ -69,16 +63,15 @@ class LogJoin:
             unit = _likeliest_unit(durations.mean(), expected)
             if not expected / 10 < durations.mean() * unit < expected * 20:
                 raise CgtraceError(
-                    f"{log.name} does not give the unit of {log.format.duration}; rename it {log.format.duration}_ms or the like"
+                    f"{log.name} does not give the unit of {log.format.duration}; rename it "
+                    f"{log.format.duration}_ms or the like"
                 )
         if (
             np.ptp(times) * time_unit > LONGEST_LOG
             or durations.max() * unit > LONGEST_LOG
             or times.max() * time_unit > LONGEST_TIME
         ):
-            raise CgtraceError(
-                f"the times in {log.name} span over a year; cut it down to the run that was traced"
-            )
+            raise CgtraceError(f"the times in {log.name} span over a year; cut it down to the run that was traced")
         return (times * time_unit).astype(np.int64), np.round(durations * unit).astype(np.int64)
 
     def _place(
@@ -101,26 +94,16 @@ class LogJoin:
             if not tables.size(logged):
                 found = None
             elif offset is None:
-                found = align.estimate(
-                    logged, self._activity, matcher, (-limit, limit), self._resolution, trusted
-                )
+                found = align.estimate(logged, self._activity, matcher, (-limit, limit), self._resolution, trusted)
             else:
-                found = (
-                    align.refine(align.sample(logged), matcher, 0, self._resolution, 0) if matcher else None
-                )
+                found = align.refine(align.sample(logged), matcher, 0, self._resolution, 0) if matcher else None
             options.append((found, starts))
         found, starts = max(options, key=lambda option: option[0].score if option[0] else -1)
         if offset is None and not found and kind == "relative":
             fix = "give the time in the trace at which the load began, such as --clock-offset 0.05s"
-            raise CgtraceError(
-                f"{log.name} has no wall clock, and its requests match nothing in the trace; {fix}"
-            )
+            raise CgtraceError(f"{log.name} has no wall clock, and its requests match nothing in the trace; {fix}")
         shift = found.shift if found else 0
-        return (
-            starts + shift,
-            given + shift,
-            "given" if offset is not None else "estimated" if found else "assumed",
-        )
+        return (starts + shift, given + shift, "given" if offset is not None else "estimated" if found else "assumed")
 
     def _split(self, logged: Table, matcher: align.Matcher | None) -> tuple[Table, int]:
         """The requests with their parts, and how many matched a traced one."""
@@ -134,9 +117,7 @@ class LogJoin:
             starts, ends = matcher.traced["start"][row], matcher.traced["end"][row]
             # The network and the client add time on both sides, which is booked as blocked.
             is_inside = (starts > logged["start"] - slack) & (ends < logged["end"] + slack)
-            is_matched = is_inside & (
-                distance < slack + 2 * max(np.median(latency - ends + starts), 0) + latency // 4
-            )
+            is_matched = is_inside & (distance < slack + 2 * max(np.median(latency - ends + starts), 0) + latency // 4)
             scale = np.minimum(latency / np.maximum(ends - starts, 1), 1)
             for name, unit in BRIEF.items():
                 column = matcher.traced[name][row].astype(np.int64)
@@ -158,8 +139,7 @@ class LogJoin:
             own = Latencies()
             own.add(
                 tables.take(
-                    tables.pick(requests, "start", "end", "culprit", "own_cpu", *PARTS),
-                    requests["label"] == label,
+                    tables.pick(requests, "start", "end", "culprit", "own_cpu", *PARTS), requests["label"] == label
                 )
             )
             described.append({"label": names[label], **own.describe()})
@@ -178,9 +158,7 @@ class LogJoin:
         is_inside &= Intervals.of(pipeline.gaps).covered(0, starts, starts + durations) == 0
         if not is_inside.any():
             is_early = np.median(starts) < pipeline.start
-            distance = show_time(
-                abs(pipeline.start - starts.max() if is_early else starts.min() - pipeline.end)
-            )
+            distance = show_time(abs(pipeline.start - starts.max() if is_early else starts.min() - pipeline.end))
             raise CgtraceError(
                 f"{log.name} does not overlap the trace: it lies {distance} {'before' if is_early else 'after'} it; "
                 "record while the load runs, or correct the log's clock with --clock-offset"
@@ -200,12 +178,7 @@ class LogJoin:
         pipeline.bursts.recount(
             tables.take(tables.pick(requests, "start", "end", "culprit"), requests["throttled"] > 0)
         )
-        about = {
-            "source": log.format.name,
-            "clock_offset_ns": offset,
-            "clock_offset_is": source,
-            "matched": matched,
-        }
+        about = {"source": log.format.name, "clock_offset_ns": offset, "clock_offset_is": source, "matched": matched}
         evidence.logged = (
             latencies,
             about | {"outside": outside, "cut_lines": log.cut_lines, "labels": self._by_label(requests)},
@@ -216,7 +189,8 @@ class LogJoin:
     def _notes(self, logged: Latencies, offset: int, source: str, outside: int) -> list[str]:
         log, traced = self._log, self._evidence.sockets.paired()
         notes = [
-            f"Read {counted(logged.count, 'request')} from {log.name} ({log.format.name}); clock offset {offset / SECOND:+.4f}s, {source}."
+            f"Read {counted(logged.count, 'request')} from {log.name} ({log.format.name}); clock offset "
+            f"{offset / SECOND:+.4f}s, {source}."
         ]
         if outside:
             notes.append(f"Left out {counted(outside, 'logged request')} from outside the traced time.")

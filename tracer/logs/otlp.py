@@ -18,9 +18,7 @@ SCHEMA = {"service": pl.String, "label": pl.String, "time": pl.Float64, "duratio
 
 def _spans(document: Any) -> Iterator[tuple[str, str, float, float]]:
     for resource in document.get("resourceSpans", ()):
-        attributes = {
-            each["key"]: each["value"] for each in resource.get("resource", {}).get("attributes", ())
-        }
+        attributes = {each["key"]: each["value"] for each in resource.get("resource", {}).get("attributes", ())}
         service = str(attributes.get("service.name", {}).get("stringValue", "unknown"))
         for scope in resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans", ()):
             for span in scope.get("spans", ()):

@@ -133,9 +133,7 @@ class _Parser:
             if len(bad := np.flatnonzero(~((column >= 0) & (column < LARGEST_VALUE)))):
                 line = next(islice(first_lines(block, self._layout), rows["row"][int(bad[0])], None), 0)
                 value = rows[name][int(bad[0])]
-                raise BadLineError(
-                    line, f"has no {name}" if value is None else f"has {value[:40]!r} for a {name}"
-                )
+                raise BadLineError(line, f"has no {name}" if value is None else f"has {value[:40]!r} for a {name}")
         return found | {
             "label": log.number_labels(rows["label"]) if "label" in rows.columns else np.full(len(rows), -1)
         }
@@ -162,9 +160,7 @@ def _read_rows(log: Log, layout: Layout, pieces: Iterator[bytes]) -> Iterator[Ta
         except BadLineError as error:
             if not is_unfinished:
                 fix = f"mend or delete it, since the rest reads as {layout.format.name}"
-                raise CgtraceError(
-                    f"line {line + error.line} of {log.name} {error.problem}; {fix}"
-                ) from error
+                raise CgtraceError(f"line {line + error.line} of {log.name} {error.problem}; {fix}") from error
             log.cut_lines = 1
         line, before = line + block.count(b"\n"), block or before
 
@@ -192,16 +188,10 @@ def read_log(path: Path, service: str | None = None) -> Log:
     for batch in batches:
         found.append(batch)
         if (count := count + tables.size(batch)) > MOST_REQUESTS:
-            raise CgtraceError(
-                f"{path} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced"
-            )
+            raise CgtraceError(f"{path} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced")
     if not count:
-        raise CgtraceError(
-            f"{path} reads as {log.format.name} but holds no requests; check that the load ran"
-        )
+        raise CgtraceError(f"{path} reads as {log.format.name} but holds no requests; check that the load ran")
     log.requests = tables.concat(found)
     if log.clock.unit and count > 1 and not (np.round(log.requests["time"] / 1000) % (SECOND // 1000)).any():
-        raise CgtraceError(
-            f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}"
-        )
+        raise CgtraceError(f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}")
     return log

@@ -41,9 +41,7 @@ def _plain(names: Sequence[str], syntax: Any) -> Format | None:
         return None
     name = "CSV" if syntax == "csv" else "JSON Lines"
     stamps: Any = "start" if start else "end"
-    return Format(
-        name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration
-    )
+    return Format(name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration)
 
 
 def _by_names(names: Sequence[str], syntax: str) -> Format | None:
@@ -54,9 +52,7 @@ def _by_names(names: Sequence[str], syntax: str) -> Format | None:
 def _paths(value: Any, prefix: str = "") -> Iterator[str]:
     for key, inner in value.items():
         yield from (
-            _paths(inner, f"{prefix}{key}.")
-            if isinstance(inner, dict) and prefix.count(".") < 2
-            else [prefix + key]
+            _paths(inner, f"{prefix}{key}.") if isinstance(inner, dict) and prefix.count(".") < 2 else [prefix + key]
         )
 
 
@@ -77,10 +73,7 @@ def _json(lines: list[str]) -> Layout | None:
 
 def _delimited(number: int, line: str) -> Layout | None:
     for separator in filter(line.__contains__, SEPARATORS):
-        cells = [
-            cell.strip()
-            for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
-        ]
+        cells = [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))]
         names = [cell.lower().lstrip("# ") for cell in cells]
         if found := _by_names(names, "csv"):
             fields = {name: str(names.index(name)) for name in names}
@@ -88,11 +81,7 @@ def _delimited(number: int, line: str) -> Layout | None:
         for each in FORMATS:
             if each.first_row and re.match(each.first_row, ";".join(cells), re.I):
                 return Layout(
-                    each,
-                    {str(index): str(index) for index in range(len(cells))},
-                    number,
-                    separator,
-                    len(cells),
+                    each, {str(index): str(index) for index in range(len(cells))}, number, separator, len(cells)
                 )
     return None
 

@@ -43,9 +43,7 @@ def with_unit(text: pl.Series) -> pl.Series:
 
 
 def dates(text: pl.Series, spelling: str) -> pl.Series:
-    parsed = text.str.replace(r"(:\d\d),", "$1.").str.to_datetime(
-        spelling, time_unit="ns", strict=False, cache=False
-    )
+    parsed = text.str.replace(r"(:\d\d),", "$1.").str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
     return parsed.cast(pl.Int64).cast(pl.Float64)
 
 
@@ -67,8 +65,7 @@ def clock_of(text: pl.Series, unit: int | None) -> Clock:
         earliest, latest = EPOCH_IN_SECONDS
         units = [unit] if unit else [SECOND, MS, US, 1]
         epoch = next(
-            (each for each in units if earliest < numbers.sort()[len(numbers) // 2] * each / SECOND < latest),
-            None,
+            (each for each in units if earliest < numbers.sort()[len(numbers) // 2] * each / SECOND < latest), None
         )
         return Clock(None, epoch or unit, "wall" if epoch else "relative")
     best, misses = SPELLINGS[0], len(sample)

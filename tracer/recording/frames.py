@@ -36,9 +36,7 @@ def encode(meta: Json, tables: dict[str, Table]) -> bytes:
     for name, table in tables.items():
         for field, column in table.items():
             if len(column):
-                parts.append(
-                    _planes(np.diff(column, prepend=meta["start"]) if field == "ts" else column).tobytes()
-                )
+                parts.append(_planes(np.diff(column, prepend=meta["start"]) if field == "ts" else column).tobytes())
                 layout.append([name, field, len(column), len(parts[-1]) // len(column)])
     described = orjson.dumps(meta | {"columns": layout})
     payload = zstandard.compress(b"".join([struct.pack("<I", len(described)), described, *parts]), 1)

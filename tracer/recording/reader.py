@@ -85,20 +85,14 @@ class Recording:
             raise CgtraceError(f"{path} {'is not a file' if path.exists() else 'does not exist'}; {fix}")
         with path.open("rb") as stream:
             if stream.read(len(frames.MAGIC)) != frames.MAGIC:
-                raise CgtraceError(
-                    f"{path} is not a cgtrace recording; make one with `cgtrace record -o FILE`"
-                )
+                raise CgtraceError(f"{path} is not a cgtrace recording; make one with `cgtrace record -o FILE`")
             try:
                 meta, _ = frames.decode(next(frames.payloads(stream), None) or b"")
                 if meta["format"] > FORMAT_VERSION:
-                    raise CgtraceError(
-                        f"{path} has format {meta['format']}, from a newer cgtrace; upgrade to read it"
-                    )
+                    raise CgtraceError(f"{path} has format {meta['format']}, from a newer cgtrace; upgrade to read it")
                 self.header = Header(**_checked(Header, meta["header"]))
             except DAMAGE as error:
-                raise CgtraceError(
-                    f"the header of {path} is cut short or damaged; copy the file again"
-                ) from error
+                raise CgtraceError(f"the header of {path} is cut short or damaged; copy the file again") from error
             self._body = stream.tell()
 
     def _chunk(self, payload: bytes, earliest: int) -> Chunk | None:

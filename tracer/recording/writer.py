@@ -36,9 +36,7 @@ class Writer:
         return None
 
     def append(self, chunk: Chunk) -> None:
-        frame = frames.encode(
-            {key: value for key, value in vars(chunk).items() if key != "tables"}, chunk.tables
-        )
+        frame = frames.encode({key: value for key, value in vars(chunk).items() if key != "tables"}, chunk.tables)
         self.full = self.full or self._lack_of_room(len(frame))
         if not self.full:
             self._write(frame)

@@ -30,8 +30,9 @@ class _Coverage:
     def add(self, row: Array | int, intervals: Table) -> None:
         for edge, sign in (("start", 1), ("end", -1)):
             index, into = np.divmod(intervals[edge] - self.start, self.width)
-            np.add.at(self._steps, (row, index), sign * (self.width - into))
-            np.add.at(self._steps, (row, index + 1), sign * into)
+            index += row * self._steps.shape[1]
+            np.add.at(self._steps.ravel(), index, sign * (self.width - into))
+            np.add.at(self._steps.ravel(), index + 1, sign * into)
 
     def bins(self) -> Array:
         return np.cumsum(self._steps, axis=1, out=self._steps)[:, :-1]
@@ -49,14 +50,8 @@ class Charts:
         if tables.size(table) <= most:
             return table
         order = np.argsort(-table["size"], kind="stable")
-        stretch = (
-            (table["start"][order] - self._start) / (self._end - self._start + 1) * (most // 3)
-        ).astype(int)
-        kept = (
-            order[: most // 3],
-            order[np.unique(stretch, return_index=True)[1]],
-            np.flatnonzero(table["is_sample"]),
-        )
+        stretch = ((table["start"][order] - self._start) / (self._end - self._start + 1) * (most // 3)).astype(int)
+        kept = (order[: most // 3], order[np.unique(stretch, return_index=True)[1]], np.flatnonzero(table["is_sample"]))
         return tables.take(table, np.unique(np.concatenate(kept)))
 
     def _thinned(self, batches: Iterable[Table], count: int, most: int, *columns: str) -> Table:
@@ -76,9 +71,7 @@ class Charts:
 
     def _bursts(self) -> Json:
         bursts = self._evidence.pipeline.bursts.table()
-        kept = self._thinned(
-            [bursts | {"size": lengths(bursts)}], tables.size(bursts), BURSTS, "group", "delayed"
-        )
+        kept = self._thinned([bursts | {"size": lengths(bursts)}], tables.size(bursts), BURSTS, "group", "delayed")
         groups, index = np.unique(kept["group"], return_inverse=True)
         packed = {"start": _packed(kept["start"], "f8", SECOND), "length": _packed(kept["size"], "f4", MS)}
         return packed | {
@@ -99,12 +92,7 @@ class Charts:
         limits, group = self._evidence.limits(self._group), self._group
         period = max(limits.period or 100 * MS, (self._end - self._start) // (1 << 22) + 1)
         refill = next(
-            (
-                each["start"][each["group"] == group][0]
-                for each in self._timeline.refills
-                if group in each["group"]
-            ),
-            0,
+            (each["start"][each["group"] == group][0] for each in self._timeline.refills if group in each["group"]), 0
         )
         used = _Coverage(1, int(self._start - (self._start - refill) % period), self._end, period)
         for batch in self._timeline.running:
@@ -128,10 +116,7 @@ class Charts:
         """Each thread's main state in each bin: running, throttled or queued."""
         timeline, lane_of = self._timeline, {thread["tid"]: lane for lane, thread in enumerate(self._threads)}
         covered = _Coverage(
-            3 * len(self._threads),
-            self._start,
-            self._end,
-            max((self._end - self._start) // LANE_BINS + 1, FINEST_BIN),
+            3 * len(self._threads), self._start, self._end, max((self._end - self._start) // LANE_BINS + 1, FINEST_BIN)
         )
         for state, spool in enumerate((timeline.running, timeline.stalls, timeline.waits)):
             for batch in spool:

@@ -30,8 +30,14 @@ def _opening(result: Json) -> str:
         None: f"p99 went {movement}, but the runs are too short to tell that from noise.",
     }[p99["significant"]]
     if most := by_name.get(result["changed_most"]):
-        said += f" Time {most['metric']} changed most, from {show_time(most['before'])} to {show_time(most['after'])} a request."
-    return f"{said} The tail is now mostly {result['dominant']} ({show_share(after['requests']['tail'][result['dominant']])})."
+        said += (
+            f" Time {most['metric']} changed most, from {show_time(most['before'])} to {show_time(most['after'])} a "
+            "request."
+        )
+    return (
+        f"{said} The tail is now mostly {result['dominant']} "
+        f"({show_share(after['requests']['tail'][result['dominant']])})."
+    )
 
 
 def render(result: Json) -> str:

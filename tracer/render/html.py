@@ -40,7 +40,10 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -
 
 def _finding(finding: Json) -> str:
     advice, *command = map(_text, COMMAND.split(finding["advice"], maxsplit=1))
-    return f"<li><p>{_text(finding['text'])} <small>{finding['code']}</small></p><p><b>{advice}</b>{''.join(f' <code>{each}</code>' for each in command)}</p></li>"
+    return (
+        f"<li><p>{_text(finding['text'])} "
+        f"<small>{finding['code']}</small></p><p><b>{advice}</b>{''.join(f' <code>{each}</code>' for each in command)}</p></li>"
+    )
 
 
 def _split(requests: Json | None) -> str:
@@ -53,12 +56,7 @@ def _split(requests: Json | None) -> str:
         return "".join(f'<i class="{part}" style="width:{shares[part]:.1%}"></i>' for part in PARTS)
 
     cells = (
-        [
-            name,
-            show_time(time),
-            *(show_share(shares[p]) for p in PARTS),
-            f'<span class="bar">{bar(shares)}</span>',
-        ]
+        [name, show_time(time), *(show_share(shares[p]) for p in PARTS), f'<span class="bar">{bar(shares)}</span>']
         for name, time, shares in rows
     )
     return _table("Where the time went", ["", "latency", *PARTS, ""], cells)
@@ -66,24 +64,25 @@ def _split(requests: Json | None) -> str:
 
 def _tables(summary: Json) -> str:
     def ranking(title: str, rows: list[Json], key: str, heading: str) -> str:
-        cells = (
-            [_text(each["comm"]), _text(short_name(each["cgroup"])), show_time(each[key])]
-            for each in rows[:8]
-        )
+        cells = ([_text(each["comm"]), _text(short_name(each["cgroup"])), show_time(each[key])] for each in rows[:8])
         return _table(title, ["thread", "cgroup", heading], cells)
 
     def shared(title: str, headings: Sequence[str], rows: list[list[str]]) -> str:
-        return _table(
-            title, [heading.lower() for heading in headings], ([*map(_text, row)] for row in rows[:21])
-        )
+        return _table(title, [heading.lower() for heading in headings], ([*map(_text, row)] for row in rows[:21]))
 
-    return "".join((
-        _split(summary["requests"]),
-        shared("Requests", report.LATENCY_HEADINGS, report.latency_rows(summary)),
-        ranking("Who spent the quota", summary["spenders"], "cpu_ns", "in throttled periods"),
-        ranking("Who held the CPU while it queued", summary["neighbours"], "delay_ns", "delay caused"),
-        shared("Cgroups", report.CGROUP_HEADINGS, report.cgroup_rows(summary["cgroups"], summary["duration_ns"] - summary["unseen_ns"])),
-    ))  # fmt: skip
+    return "".join(
+        (
+            _split(summary["requests"]),
+            shared("Requests", report.LATENCY_HEADINGS, report.latency_rows(summary)),
+            ranking("Who spent the quota", summary["spenders"], "cpu_ns", "in throttled periods"),
+            ranking("Who held the CPU while it queued", summary["neighbours"], "delay_ns", "delay caused"),
+            shared(
+                "Cgroups",
+                report.CGROUP_HEADINGS,
+                report.cgroup_rows(summary["cgroups"], summary["duration_ns"] - summary["unseen_ns"]),
+            ),
+        )
+    )
 
 
 class HtmlReport:
@@ -119,7 +118,10 @@ class HtmlReport:
             group = limited_group(self._evidence)
         data = Charts(self.timeline, summary, group).data() | {"whatif": curve}
         host = summary["host"]
-        about = f"{report.footer_text(summary)} {host['name']}, Linux {host['kernel']}, {origin(self._evidence.header)['time'][:19]} UTC."
+        about = (
+            f"{report.footer_text(summary)} {host['name']}, Linux {host['kernel']}, "
+            f"{origin(self._evidence.header)['time'][:19]} UTC."
+        )
         filled = Template((page / "report.html").read_text()).substitute(
             target=_text(summary["target"]),
             verdict=_text(summary["verdict"]["text"]),

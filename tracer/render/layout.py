@@ -22,17 +22,10 @@ def paragraph(text: str, first: str = "", rest: str = "", bold: bool = False) ->
     prose, *command = COMMAND.split(printable(text), maxsplit=1)
     prose = re.sub(r"(?<=\d) (?=(?:µs|ms|s)\b)", "\0", prose)  # a number keeps its unit
     lines = textwrap.wrap(
-        prose,
-        width(),
-        initial_indent=first,
-        subsequent_indent=rest,
-        break_long_words=False,
-        break_on_hyphens=False,
+        prose, width(), initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
     )
     lines = [line.replace("\0", " ") for line in lines]
-    return [click.style(line, bold=True) if bold else line for line in lines] + [
-        f"{rest}  {each}" for each in command
-    ]
+    return [click.style(line, bold=True) if bold else line for line in lines] + [f"{rest}  {each}" for each in command]
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:

@@ -13,9 +13,7 @@ from tracer.render.layout import page, paragraph, table, width
 from tracer.units import SECOND, show_cpus, show_share, show_time
 
 LINE = "{:>6} {:>6} {:>6} {:>8} {:>6} {:>8} {:>8} {:>7} {:>7} {:>9}"
-HEADING = LINE.format(
-    "TIME", "USED", "LIMIT", "STALLED", "BURSTS", "RUNQ P99", "REQUESTS", "P50", "P99", "THROTTLED"
-)
+HEADING = LINE.format("TIME", "USED", "LIMIT", "STALLED", "BURSTS", "RUNQ P99", "REQUESTS", "P50", "P99", "THROTTLED")
 BARS = "·▁▂▃▄▅▆▇█"
 BESIDE_STRIP = 20
 
@@ -49,10 +47,7 @@ def screen(glance: Glance) -> str:
         return page(title)
     used, stalled = [each.cpus_used for each in recent], [each.stalled for each in recent]
     p99 = [each.latency["p99"] for each in recent]
-    most_cpu, slowest = (
-        evidence.cpus_allowed(recent[-1].group) or max(used),
-        max(filter(None, p99), default=None),
-    )
+    most_cpu, slowest = (evidence.cpus_allowed(recent[-1].group) or max(used), max(filter(None, p99), default=None))
     strips = [
         *paragraph(f"{evidence.name(recent[-1].group)}, a mark for each second:"),
         _strip("CPU use", used, most_cpu, show_cpus(most_cpu), "blue"),

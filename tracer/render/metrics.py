@@ -33,9 +33,7 @@ class CgroupCollector(Collector):
             return list(self._counters.groups.values())
 
     def collect(self) -> Iterator[Metric]:
-        groups = sorted(
-            self.poll(), key=lambda each: (not each.limits.quota, each.path.count("/"), each.path)
-        )
+        groups = sorted(self.poll(), key=lambda each: (not each.limits.quota, each.path.count("/"), each.path))
         label = ["cgroup"]
         limit = GaugeMetricFamily("cgtrace_cpu_limit_cores", "Quota divided by period.", labels=label)
         cpu = CounterMetricFamily("cgtrace_cpu_seconds", "Time on CPU, descendants included.", labels=label)
@@ -46,15 +44,11 @@ class CgroupCollector(Collector):
             "cgtrace_stalled_seconds", "Wall-clock time in bursts of its own limit.", labels=label
         )
         bursts = HistogramMetricFamily("cgtrace_burst_seconds", "Length of each burst.", labels=label)
-        waits = HistogramMetricFamily(
-            "cgtrace_runqueue_seconds", "Run-queue waits, throttling left out.", labels=label
-        )
+        waits = HistogramMetricFamily("cgtrace_runqueue_seconds", "Run-queue waits, throttling left out.", labels=label)
         for group in groups[:MOST_CGROUPS]:
             name, totals = [group.path], group.totals
             cpu.add_metric(name, float(totals["cpu"] / SECOND))
-            waits.add_metric(
-                name, _buckets(totals["waits"], WAIT_EDGES, WAIT_BOUNDS), float(totals["waited"] / SECOND)
-            )
+            waits.add_metric(name, _buckets(totals["waits"], WAIT_EDGES, WAIT_BOUNDS), float(totals["waited"] / SECOND))
             if group.limits.quota:
                 limit.add_metric(name, group.limits.quota / group.limits.period)
             if group.limits.quota or totals["bursts"]:

@@ -1,4 +1,4 @@
-"""export --format parquet: each table with its host and wall-clock times, so that many can be queried as one."""
+"""export --format parquet: tables with their host and wall-clock times, to be queried together."""
 
 from collections.abc import Iterable
 from typing import Any, BinaryIO
@@ -39,19 +39,15 @@ COLUMNS = {
 
 def write(stream: BinaryIO, name: str, batches: Iterable[Json], header: Header) -> None:
     types = TYPES | (SERIES_TYPES if name == "series" else {})
-    own = pa.schema(
-        {column: types.get(column, pa.int64()) for column in ("start_ns", "end_ns", *COLUMNS[name])}
-    )
+    own = pa.schema({column: types.get(column, pa.int64()) for column in ("start_ns", "end_ns", *COLUMNS[name])})
 
     def located(table: pa.Table) -> pa.Table:
-        constants = {
+        constants: dict[str, Any] = {
             "host": pa.scalar(header.host),
             "target": pa.scalar(header.target),
             "origin": pa.scalar(header.wall_ns, TIME),
         }
-        columns: dict[str, Any] = {
-            column: pa.repeat(value, len(table)) for column, value in constants.items()
-        }
+        columns: dict[str, Any] = {column: pa.repeat(value, len(table)) for column, value in constants.items()}
         columns |= {
             f"{edge}_time": pc.add(table[f"{edge}_ns"], pa.scalar(header.wall_ns)).cast(TIME)
             for edge in ("start", "end")

@@ -34,9 +34,7 @@ class _Events:
         self._tracks: dict[tuple[str, str], tuple[int, int]] = {}
         self._ids, self._request_ids = count(FIRST_MADE_UP_ID), count(1)
         self._names = [
-            self._name("thread", self._pids[t["tid"]], t["tid"], t["comm"])
-            for t in summary["threads"]
-            if t["tid"]
+            self._name("thread", self._pids[t["tid"]], t["tid"], t["comm"]) for t in summary["threads"] if t["tid"]
         ]
         self._names += [
             self._name("process", t["pid"], 0, t["comm"])
@@ -68,9 +66,7 @@ class _Events:
 
     def _requests(self, batch: Table) -> list[Json]:
         events, pid = [], self._track("requests")[0]
-        for start, end, listener, label, *parts in tables.rows(
-            batch, "start", "end", "listener", "label", *PARTS
-        ):
+        for start, end, listener, label, *parts in tables.rows(batch, "start", "end", "listener", "label", *PARTS):
             name = (
                 self._timeline.labels[label]
                 if label >= 0
@@ -78,17 +74,9 @@ class _Events:
                 if listener > 0
                 else "request"
             )
-            shared = {
-                "cat": "request",
-                "name": name,
-                "pid": pid,
-                "id2": {"local": hex(next(self._request_ids))},
-            }
+            shared = {"cat": "request", "name": name, "pid": pid, "id2": {"local": hex(next(self._request_ids))}}
             arguments = {f"{part}_ms": time / MS for part, time in zip(PARTS, parts, strict=True)}
-            events += [
-                shared | {"ph": "b", "ts": start / US, "args": arguments},
-                shared | {"ph": "e", "ts": end / US},
-            ]
+            events += [shared | {"ph": "b", "ts": start / US, "args": arguments}, shared | {"ph": "e", "ts": end / US}]
         return events
 
     def _counters(self, row: Json) -> list[Json]:

@@ -15,9 +15,7 @@ CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "
 def findings(verdict: Json) -> list[str]:
     lines = []
     for each in verdict["findings"]:
-        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ") + paragraph(
-            each["advice"], "  ", "  "
-        )
+        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ") + paragraph(each["advice"], "  ", "  ")
     return lines
 
 
@@ -62,13 +60,7 @@ def _split(summary: Json) -> list[str]:
             for thread in summary["threads"][:NAMES]
         }
     rows = [
-        [
-            name,
-            *(
-                f"{show_time(each[part])} {show_share(each[part] / max(sum(each.values()), 1)):>4}"
-                for part in PARTS
-            ),
-        ]
+        [name, *(f"{show_time(each[part])} {show_share(each[part] / max(sum(each.values()), 1)):>4}" for part in PARTS)]
         for name, each in times.items()
     ]
     return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows)
@@ -140,6 +132,5 @@ def render(summary: Json) -> str:
         _bursts(summary),
         cgroup_table(cgroups[:CGROUPS], summary["duration_ns"] - summary["unseen_ns"])
         + _more(len(cgroups) - CGROUPS, "cgroup"),
-        _culprits(summary)
-        + [line for text in (footer_text(summary), *summary["notes"]) for line in paragraph(text)],
+        _culprits(summary) + [line for text in (footer_text(summary), *summary["notes"]) for line in paragraph(text)],
     )

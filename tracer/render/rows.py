@@ -18,10 +18,7 @@ from tracer.units import SECOND
 
 def origin(header: Header) -> Json:
     whole = datetime.fromtimestamp(header.wall_ns // SECOND, timezone.utc)
-    return {
-        "time": f"{whole:%Y-%m-%dT%H:%M:%S}.{header.wall_ns % SECOND:09}Z",
-        "monotonic_ns": header.monotonic_ns,
-    }
+    return {"time": f"{whole:%Y-%m-%dT%H:%M:%S}.{header.wall_ns % SECOND:09}Z", "monotonic_ns": header.monotonic_ns}
 
 
 def _known(column: Array) -> list[Any]:
@@ -31,9 +28,9 @@ def _known(column: Array) -> list[Any]:
 
 def _named(column: Array, name: Callable[[int], str]) -> list[str | None]:
     distinct, index = np.unique(column, return_inverse=True)
-    names: list[str | None] = np.array(
-        [None if each < 0 else name(each) for each in distinct.tolist()], object
-    )[index].tolist()
+    names: list[str | None] = np.array([None if each < 0 else name(each) for each in distinct.tolist()], object)[
+        index
+    ].tolist()
     return names
 
 
@@ -64,10 +61,7 @@ def published(timeline: Timeline) -> dict[str, Iterable[Json]]:
         return (
             _times(batch, "own_cpu", "unread", *PARTS)
             | {name: _known(batch[name]) for name in ("tid", "bytes_in", "bytes_out")}
-            | {
-                "port": _known(port - (port == 0)),
-                "label": _named(batch["label"], timeline.labels.__getitem__),
-            }
+            | {"port": _known(port - (port == 0)), "label": _named(batch["label"], timeline.labels.__getitem__)}
         )
 
     return {
@@ -75,13 +69,8 @@ def published(timeline: Timeline) -> dict[str, Iterable[Json]]:
             {"cgroup": _named(b["group"], evidence.path), "cpu": _known(b["cpu"])} | _times(b)
             for b in timeline.throttles
         ),
-        "bursts": (
-            _transposed(describe_bursts(evidence, batch)) for batch in pieces(pipeline.bursts.table())
-        ),
-        "waits": (
-            {"tid": _known(b["tid"]), "cpu": _known(b["cpu"])} | _times(b, "throttled")
-            for b in timeline.waits
-        ),
+        "bursts": (_transposed(describe_bursts(evidence, batch)) for batch in pieces(pipeline.bursts.table())),
+        "waits": ({"tid": _known(b["tid"]), "cpu": _known(b["cpu"])} | _times(b, "throttled") for b in timeline.waits),
         "requests": map(requests, timeline.requests()),
         "series": _series(timeline),
         "gaps": map(_times, pieces(pipeline.gaps_in_span())),

@@ -26,7 +26,6 @@ def write(stream: BinaryIO, timeline: Timeline, summary: Json) -> None:
     for name, batches in published(timeline).items():
         stream.write(f',\n"{name}":'.encode())
         write_array(
-            stream,
-            (list(map(dict, map(zip, repeat(list(b)), zip(*b.values(), strict=True)))) for b in batches),
+            stream, (list(map(dict, map(zip, repeat(list(b)), zip(*b.values(), strict=True)))) for b in batches)
         )
     stream.write(b"}\n")

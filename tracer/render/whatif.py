@@ -46,7 +46,9 @@ def _row(candidate: Json, answer: Json) -> list[str]:
 def _recommendation(answer: Json) -> list[str]:
     if not (best := answer["recommended"]):
         return paragraph(answer["why_none"], bold=True) if answer["why_none"] else []
-    said = f"{show_cpus(cpus_of(best))} is the smallest limit that meets {answer['target']} at every phase of the period."
+    said = (
+        f"{show_cpus(cpus_of(best))} is the smallest limit that meets {answer['target']} at every phase of the period."
+    )
     return paragraph(said, bold=True) + [f"  {name:<14}{value}" for name, value in settings(best).items()]
 
 
@@ -57,20 +59,18 @@ def check_text(check: Json) -> str:
         ("stalled", replayed["stalled_ns"], real["stalled_ns"]),
     ]
     compared = ", ".join(
-        f"{name} {show_time(ours)} against {show_time(theirs)}"
-        for name, ours, theirs in pairs
-        if theirs is not None
+        f"{name} {show_time(ours)} against {show_time(theirs)}" for name, ours, theirs in pairs if theirs is not None
     )
     outcome = "passed" if check["passed"] else "FAILED, so take these figures as rough"
     return f"Self-check {outcome}. Replaying the recorded limit gives {compared} recorded."
 
 
 def render(answer: Json) -> str:
-    burst, period = (
-        max(each["burst_us"] for each in answer["candidates"]),
-        answer["candidates"][0]["period_us"],
+    burst, period = (max(each["burst_us"] for each in answer["candidates"]), answer["candidates"][0]["period_us"])
+    title = (
+        f"{counted(answer['requests'], 'request')} to {short_name(answer['cgroup'])}, replayed with a period of "
+        f"{show_time(period * US)}"
     )
-    title = f"{counted(answer['requests'], 'request')} to {short_name(answer['cgroup'])}, replayed with a period of {show_time(period * US)}"
     rows = [_row(candidate, answer) for candidate in answer["candidates"]]
     return page(
         _recommendation(answer),

@@ -55,17 +55,16 @@ def low_weight(evidence: Evidence, verdict: Verdict) -> Finding:
         return None
     own, outweighed = max(_targets(evidence), key=lambda thread: thread.runqueue).group, []
     for (name, other), delay in evidence.neighbours.delays.most_common(100):
-        if (rivals := _rivals(evidence, own, other)) and rivals[1] >= HEAVIER * evidence.limits(
-            rivals[0]
-        ).shares:
+        if (rivals := _rivals(evidence, own, other)) and rivals[1] >= HEAVIER * evidence.limits(rivals[0]).shares:
             outweighed.append((delay, name, other, *rivals))
     delay = sum(each[0] for each in outweighed)
     if not outweighed or delay < NOTABLE_DELAY_SHARE * evidence.usage.target["runqueue"]:
         return None
     (_, name, other, mine, theirs), header = outweighed[0], evidence.header
     return (
-        f"The target queued for {show_time(delay)} behind heavier groups: {name} in {evidence.name(other)} competes with "
-        f"{show_weight(header, theirs)}, against {show_weight(header, evidence.limits(mine).shares)} for {evidence.name(mine)}.",
+        f"The target queued for {show_time(delay)} behind heavier groups: {name} in {evidence.name(other)} competes "
+        f"with {show_weight(header, theirs)}, against {show_weight(header, evidence.limits(mine).shares)} for "
+        f"{evidence.name(mine)}.",
         f"Match that weight: {set_weight(header, evidence.path(mine), theirs)}",
     )
 
@@ -89,5 +88,6 @@ def pinned(evidence: Evidence, verdict: Verdict) -> Finding:
     return (
         f"{counted(len(confined), 'thread')} allowed only on CPU {allowed} queued for {show_time(queued)}, "
         f"while CPU {spare} was {show_share(min(idle[spare], 1))} idle.",
-        f"Widen cpuset.cpus (--cpuset-cpus, AllowedCPUs=), or the affinity: sudo taskset -apc {allowed},{spare} {worst.pid}",
+        f"Widen cpuset.cpus (--cpuset-cpus, AllowedCPUs=), or the affinity: sudo taskset -apc {allowed},{spare} "
+        f"{worst.pid}",
     )

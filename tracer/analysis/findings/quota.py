@@ -26,9 +26,7 @@ def _culprit(evidence: Evidence, verdict: Verdict) -> tuple[int, float] | None:
 
 
 def _raise_to(evidence: Evidence, group: int, cpus: float) -> str:
-    command = set_limit(
-        evidence.header, evidence.path(group), round_up_cpus(cpus), evidence.limits(group).period
-    )
+    command = set_limit(evidence.header, evidence.path(group), round_up_cpus(cpus), evidence.limits(group).period)
     return f"the limit to {show_cpus(round_up_cpus(cpus))}: {command}"
 
 
@@ -104,9 +102,7 @@ def ancestor_limit(evidence: Evidence, verdict: Verdict) -> Finding:
     group, path, own = found[0], evidence.path(found[0]), evidence.header.target_cgroups
     is_inside = ".." not in path and any(path == each or _is_above(each, path) for each in own)
     # With v2's cpu controller off in the leaf, the scheduler puts the threads in the ancestor itself.
-    if not any(_is_above(path, each) for each in own) and (
-        is_inside or evidence.catalog.group(group).has_target
-    ):
+    if not any(_is_above(path, each) for each in own) and (is_inside or evidence.catalog.group(group).has_target):
         return None
     return (
         f"The limit that bit ({show_cpus(found[1])}) is on {path}, above the target's own cgroup, "

@@ -36,9 +36,7 @@ def limit_changed(evidence: Evidence, verdict: Verdict) -> Finding:
     for group in evidence.listed_groups():
         shown = [each for each, _ in groupby(map(_show_limit, evidence.limit_history(group)))]
         if len(shown) > 1:
-            since = [
-                time for time, _ in evidence.catalog.group(group).limits if time < evidence.pipeline.end
-            ][-1]
+            since = [time for time, _ in evidence.catalog.group(group).limits if time < evidence.pipeline.end][-1]
             return (
                 f"The limit of {evidence.name(group)} changed from {shown[0]} to {shown[-1]}"
                 f"{f', in {len(shown) - 1} steps' if len(shown) > 2 else ''}; these figures mix them.",
@@ -55,11 +53,11 @@ def multiplexed(evidence: Evidence, verdict: Verdict) -> Finding:
     text = f"Requests overlap on the connections of {where} (HTTP/2, gRPC or pipelining), so they cannot be timed."
     if unread.count:
         part, share = max(shares(unread.tail()).items(), key=lambda item: item[1])
-        text += f" Data sat unread for {show_time(unread.histogram.percentiles(99)['p99'])} at p99, {show_share(share)} {part}."
-    return (
-        text,
-        "Pass the client's log: `h2load --log-file LOG` or `k6 run --out json=LOG`, then --requests LOG.",
-    )
+        text += (
+            f" Data sat unread for {show_time(unread.histogram.percentiles(99)['p99'])} at p99, {show_share(share)} "
+            f"{part}."
+        )
+    return (text, "Pass the client's log: `h2load --log-file LOG` or `k6 run --out json=LOG`, then --requests LOG.")
 
 
 def listen_overflow(evidence: Evidence, verdict: Verdict) -> Finding:
@@ -73,11 +71,6 @@ def listen_overflow(evidence: Evidence, verdict: Verdict) -> Finding:
     )
     is_udp = dropped[0]["transport"] == "udp"
     fix = (
-        "the receive buffer (SO_RCVBUF, net.core.rmem_max)"
-        if is_udp
-        else "the listen backlog (and net.core.somaxconn)"
+        "the receive buffer (SO_RCVBUF, net.core.rmem_max)" if is_udp else "the listen backlog (and net.core.somaxconn)"
     )
-    return (
-        f"Queues overflowed: {text}. Clients wait to retry, and no figure here shows that delay.",
-        f"Raise {fix}.",
-    )
+    return (f"Queues overflowed: {text}. Clients wait to retry, and no figure here shows that delay.", f"Raise {fix}.")

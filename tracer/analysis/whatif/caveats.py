@@ -32,9 +32,7 @@ def is_closed_loop(requests: Table, bursts: Table) -> bool:
         if np.mean(silent > 2 * (span - lengths(bursts).sum()) / count) > 0.5:
             return True
     since_answer = starts - ends[(np.searchsorted(ends, starts, "right") - 1).clip(0)]
-    return bool(
-        np.median(abs(since_answer)) < TURNAROUND and lengths(requests).sum() / span >= in_flight.max() / 2
-    )
+    return bool(np.median(abs(since_answer)) < TURNAROUND and lengths(requests).sum() / span >= in_flight.max() / 2)
 
 
 def _is_saturated(evidence: Evidence, group: int, demand: Demand) -> bool:
@@ -55,16 +53,19 @@ def find(evidence: Evidence, group: int, demand: Demand) -> list[Json]:
         )
     if _is_saturated(evidence, group, demand):
         found["saturated"] = (
-            "The cgroup was throttled in nearly every period, so its full demand never showed. What holds: it needs "
-            f"more than {show_cpus(evidence.cpus_allowed(group))}, and burst will not help. Record again with the limit doubled."
+            "The cgroup was throttled in nearly every period, so its full demand never showed. What holds: it "
+            f"needs more than {show_cpus(evidence.cpus_allowed(group))}, and burst will not help. Record again with "
+            "the limit doubled."
         )
     if evidence.lost or tables.size(evidence.pipeline.gaps_in_span()):
         found["events_lost"] = (
-            f"Part of the trace is missing ({counted(evidence.lost, 'event')} lost), and its work with it. Record again."
+            f"Part of the trace is missing ({counted(evidence.lost, 'event')} lost), and its work with it. Record "
+            "again."
         )
     if evidence.sockets.multiplexed():
         found["multiplexed"] = (
-            "Multiplexed requests cannot be replayed one by one, and their arrivals bunch behind stalls. Record over HTTP/1.1."
+            "Multiplexed requests cannot be replayed one by one, and their arrivals bunch behind stalls. Record "
+            "over HTTP/1.1."
         )
     if any(
         cpu
@@ -72,6 +73,7 @@ def find(evidence: Evidence, group: int, demand: Demand) -> list[Json]:
         if other != group and cpu > 0.1 * evidence.usage.target_held_by[group]
     ):
         found["other_limit"] = (
-            "Another cgroup's limit also throttled the target, and the replay leaves that one out. Raise it, and record again."
+            "Another cgroup's limit also throttled the target, and the replay leaves that one out. Raise it, and "
+            "record again."
         )
     return [{"code": code, "text": text} for code, text in found.items()]

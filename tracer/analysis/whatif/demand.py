@@ -75,11 +75,7 @@ class DemandCollector:
         first = np.flatnonzero(tables.changes(running["spell"]) | tables.changes(woke // MS))
         if len(first):
             spells = tables.take(step.spells, running["spell"][first])
-            job = {
-                "tid": running["tid"][first],
-                "group": spells["group"],
-                "is_target": spells["role"] == C.ROLE_TARGET,
-            }
+            job = {"tid": running["tid"][first], "group": spells["group"], "is_target": spells["role"] == C.ROLE_TARGET}
             self._jobs.append(job | {"start": woke[first], "cost": np.add.reduceat(lengths(running), first)})
         self._requests.append(tables.pick(step.requests, *REQUEST))
         self.last_refills |= dict(tables.rows(refills, "group", "ts"))
@@ -94,29 +90,19 @@ class DemandCollector:
         in_flight = Intervals.of(union(requests["start"], requests["end"]))
         tids, thread = np.unique(jobs["tid"], return_inverse=True)
         is_during = in_flight.covered(0, jobs["start"], jobs["start"] + 1) > 0
-        share = np.bincount(thread, jobs["cost"] * is_during) / np.maximum(
-            np.bincount(thread, jobs["cost"]), 1
-        )
+        share = np.bincount(thread, jobs["cost"] * is_during) / np.maximum(np.bincount(thread, jobs["cost"]), 1)
         is_serving = np.isin(tids, requests["reader"]) | np.isin(tids, requests["sender"])
         marked: Array = (is_serving | (share > 0.97))[thread] & (jobs["is_target"] > 0)
         return marked
 
     def demand(self, group: int) -> Demand:
-        origin, requests, jobs = (
-            self._pipeline.start,
-            tables.concat(self._requests),
-            tables.concat(self._jobs),
-        )
+        origin, requests, jobs = (self._pipeline.start, tables.concat(self._requests), tables.concat(self._jobs))
         requests = tables.take(requests, ~np.isin(requests["listener"], self._evidence.sockets.multiplexed()))
         requests = tables.take(requests, np.argsort(requests["start"], kind="stable"))
         jobs = tables.take(jobs, self._evidence.catalog.is_under(jobs["group"], group))
         jobs = tables.take(jobs, np.lexsort((jobs["start"], jobs["tid"])))
-        first = np.flatnonzero(
-            tables.changes(jobs["tid"]) | tables.changes(jobs["start"])
-        )  # chunks split a long job
-        jobs = tables.take(jobs, first) | {
-            "cost": np.add.reduceat(jobs["cost"], first) if len(first) else first
-        }
+        first = np.flatnonzero(tables.changes(jobs["tid"]) | tables.changes(jobs["start"]))  # chunks split a long job
+        jobs = tables.take(jobs, first) | {"cost": np.add.reduceat(jobs["cost"], first) if len(first) else first}
         is_for_requests = self._is_for_requests(jobs, requests)
         serving, others = tables.take(jobs, is_for_requests), tables.take(jobs, ~is_for_requests)
         # Polling, hand-offs and the like belong to no one request, so all share them.

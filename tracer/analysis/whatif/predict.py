@@ -22,9 +22,7 @@ DEFAULT_PERIOD = 100 * MS
 UNLIMITED = 1e15
 TICK_OVERRUN = 2 * MS  # the kernel charges at ticks, so a pool lasts a little more or less than its quota
 TOLERANCE, SMALL = 0.25, 5 * MS
-ROUND_LIMITS = [
-    step * scale for scale in (0.01, 0.1, 1, 10, 100) for step in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
-]
+ROUND_LIMITS = [step * scale for scale in (0.01, 0.1, 1, 10, 100) for step in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
 LADDER = 9
 
 
@@ -43,17 +41,14 @@ def limited_group(evidence: Evidence) -> int:
         raise CgtraceError("the target never ran in this recording; record it under load")
     if limited := [group for group in groups if evidence.cpus_allowed(group)]:
         return max(
-            limited,
-            key=lambda group: (evidence.usage.target_held_by[group], -(evidence.cpus_allowed(group) or 0)),
+            limited, key=lambda group: (evidence.usage.target_held_by[group], -(evidence.cpus_allowed(group) or 0))
         )
     lineages = [evidence.catalog.lineage(group) for group in groups]
     return next((group for group in lineages[0] if all(group in lineage for lineage in lineages)), groups[0])
 
 
 def _figures(latencies: Array) -> Json:
-    return exact_percentiles(latencies, 50, 90, 99) | {
-        "max": int(latencies.max()) if len(latencies) else None
-    }
+    return exact_percentiles(latencies, 50, 90, 99) | {"max": int(latencies.max()) if len(latencies) else None}
 
 
 class Predictor:
@@ -61,13 +56,7 @@ class Predictor:
         self._evidence, self._group = evidence, limited_group(evidence)
         self._limits, self._demand = evidence.limits(self._group), collector.demand(self._group)
         if (
-            len(
-                {
-                    (each.quota, each.period, each.burst)
-                    for each in evidence.limit_history(self._group)
-                    if each.quota
-                }
-            )
+            len({(each.quota, each.period, each.burst) for each in evidence.limit_history(self._group) if each.quota})
             > 1
         ):
             raise CgtraceError(
@@ -106,19 +95,13 @@ class Predictor:
                 behind < last_end[np.searchsorted(last_end, requests["start"]) - 1]
             )
         if is_clear.sum() < max(0.02 * len(sleeps), 1):
-            return np.minimum(
-                requests["blocked"], np.median(requests["blocked"]) if len(sleeps) else 0
-            ).astype(float)
-        sleeps[~is_clear] = np.resize(
-            np.random.default_rng(1).permutation(sleeps[is_clear]), (~is_clear).sum()
-        )
+            return np.minimum(requests["blocked"], np.median(requests["blocked"]) if len(sleeps) else 0).astype(float)
+        sleeps[~is_clear] = np.resize(np.random.default_rng(1).permutation(sleeps[is_clear]), (~is_clear).sum())
         return sleeps
 
     def _latencies(self, outcome: Outcome) -> Array:
         requests = self._demand.requests
-        latencies: Array = np.maximum(
-            outcome.after_sleeping(self._sleeps) - requests["start"], requests["own_cpu"]
-        )
+        latencies: Array = np.maximum(outcome.after_sleeping(self._sleeps) - requests["start"], requests["own_cpu"])
         return latencies
 
     def self_check(self) -> Json:
@@ -128,9 +111,7 @@ class Predictor:
             for change in (-TICK_OVERRUN, TICK_OVERRUN)
         ]
         outcomes = [self._as_recorded, *self._replay.run(nearby, self._period)]
-        replayed = [
-            {"stalled_ns": each.stalled, "latency_ns": _figures(self._latencies(each))} for each in outcomes
-        ]
+        replayed = [{"stalled_ns": each.stalled, "latency_ns": _figures(self._latencies(each))} for each in outcomes]
         stalled = int(lengths(bursts)[bursts["group"] == self._group].sum())
         real: Json = {"stalled_ns": stalled, "latency_ns": _figures(lengths(self._demand.requests))}
         value, *values = (each["latency_ns"]["p99"] or each["stalled_ns"] for each in (real, *replayed))
@@ -145,10 +126,7 @@ class Predictor:
         period = question.period or self._period
         quotas = [None if cpus is None else max(round(cpus * period / US) * US, MS) for cpus in limits]
         # The kernel allows no more burst than quota.
-        bursts = [
-            min(self._limits.burst if question.burst is None else question.burst, quota or 0)
-            for quota in quotas
-        ]
+        bursts = [min(self._limits.burst if question.burst is None else question.burst, quota or 0) for quota in quotas]
         phases = [self._recorded.phase + period * step // PHASES for step in range(PHASES)]
         scenarios = [
             Scenario(quota or UNLIMITED, burst, phase)
@@ -156,8 +134,7 @@ class Predictor:
             for phase in phases
         ]
         results = [
-            _figures(self._latencies(each)) | {"stalled": each.stalled}
-            for each in self._replay.run(scenarios, period)
+            _figures(self._latencies(each)) | {"stalled": each.stalled} for each in self._replay.run(scenarios, period)
         ]
         return [
             self._candidate(quota, period, burst, results[index * PHASES : (index + 1) * PHASES])
@@ -189,9 +166,7 @@ class Predictor:
     def _span(self) -> tuple[float, float]:
         """From the average use to all that the threads could use."""
         demand = self._demand
-        average = float(demand.requests["cost"].sum() + demand.background.levels[-1]) / max(
-            demand.duration, 1
-        )
+        average = float(demand.requests["cost"].sum() + demand.background.levels[-1]) / max(demand.duration, 1)
         has_background = demand.background.levels[-1] > 0.01 * average * demand.duration
         return max(average, 0.01), min(
             math.ceil(self._replay.parallelism) + has_background * demand.background_threads, demand.cpus
@@ -200,11 +175,7 @@ class Predictor:
     def ladder(self) -> list[float | None]:
         lowest, highest = self._span()
         steps = [round(each, 4) for each in ROUND_LIMITS if lowest < each <= highest]
-        chosen = (
-            {steps[round(index)] for index in np.linspace(0, len(steps) - 1, LADDER - 1)}
-            if steps
-            else {highest}
-        )
+        chosen = {steps[round(index)] for index in np.linspace(0, len(steps) - 1, LADDER - 1)} if steps else {highest}
         return [*sorted(chosen | set(filter(None, [self._evidence.cpus_allowed(self._group)]))), None]
 
     def smallest(self, question: Question, target: Gate) -> tuple[Json | None, str | None]:
@@ -226,7 +197,8 @@ class Predictor:
             }
             return (
                 None,
-                f"No limit meets {target.text}: with none at all, {target.metric} is {show_time(best)}, mostly {max(reasons, key=reasons.__getitem__)}.",
+                f"No limit meets {target.text}: with none at all, {target.metric} is {show_time(best)}, mostly "
+                f"{max(reasons, key=reasons.__getitem__)}.",
             )
         if self.caveats:
             return None, "This recording cannot show which limit is enough."
@@ -241,10 +213,7 @@ class Predictor:
             if passing == len(tried):
                 break
             found, lowest, highest = tried[passing], limits[max(passing - 1, 0)], limits[passing]
-        return (
-            found,
-            None if found else f"No limit up to {show_cpus(highest)} meets {target.text}; remove the limit.",
-        )
+        return (found, None if found else f"No limit up to {show_cpus(highest)} meets {target.text}; remove the limit.")
 
     def answer(self, question: Question) -> Json:
         check, evidence = self.self_check(), self._evidence
@@ -252,7 +221,8 @@ class Predictor:
         if recommended and not check["passed"]:
             recommended, why_not = (
                 None,
-                "The replay does not reproduce the recording, so it recommends nothing. Try limits near its figures for real.",
+                "The replay does not reproduce the recording, so it recommends nothing. Try limits near its "
+                "figures for real.",
             )
         return {
             "schema": "cgtrace.whatif/1",

@@ -54,9 +54,7 @@ class Replay:
     def _rates(self, refill: Array, period: int, served: Array, is_behind: Array) -> Array:
         """How many CPUs the requests and the background can each use."""
         demand = self.demand
-        pending = np.searchsorted(self._arrivals, refill + period) - np.searchsorted(
-            self._ranked, served, "right"
-        )
+        pending = np.searchsorted(self._arrivals, refill + period) - np.searchsorted(self._ranked, served, "right")
         rates = np.stack(
             (
                 np.minimum(np.maximum(pending, 1), self.parallelism),
@@ -69,9 +67,7 @@ class Replay:
     def run(self, scenarios: list[Scenario], period: int) -> Iterator[Outcome]:
         duration, count = self.demand.duration, self.demand.duration // period + 3
         if count > MOST_PERIODS:
-            raise CgtraceError(
-                f"whatif replays at most {MOST_PERIODS:,} periods; narrow it with --from and --to"
-            )
+            raise CgtraceError(f"whatif replays at most {MOST_PERIODS:,} periods; narrow it with --from and --to")
         quota, burst, phase = np.array([(each.quota, each.burst, each.phase) for each in scenarios], float).T
         refills = phase % period + period * np.arange(-1, count)[:, None]
         served, rates, dry_at = np.zeros(refills.shape), np.ones(refills.shape), refills + period
@@ -84,9 +80,7 @@ class Replay:
             progress = np.minimum(wanted, speed[:, :, None] * offsets)
             used = progress.sum(0)
             step = np.minimum((used <= pool[:, None]).sum(1), STEPS).clip(1) - 1
-            into = (
-                (pool - used[every, step]) / np.maximum(used[every, step + 1] - used[every, step], 1e-9)
-            ).clip(0, 1)
+            into = ((pool - used[every, step]) / np.maximum(used[every, step + 1] - used[every, step], 1e-9)).clip(0, 1)
             is_dry = used[:, -1] > pool
             into = np.where(is_dry, into, 1)
             gained = progress[:, every, step] * (1 - into) + progress[:, every, step + 1] * into
@@ -96,11 +90,7 @@ class Replay:
         stalled = (np.minimum(refills + period, duration) - np.maximum(dry_at, 0)).clip(0).sum(0)
         for each in every:
             levels = served[:, each]
-            rates[-1, each] = min(
-                quota[each] / period, self.parallelism
-            )  # a backlog that outlasts the recording
+            rates[-1, each] = min(quota[each] / period, self.parallelism)  # a backlog that outlasts the recording
             within = (np.searchsorted(levels, self._needed - 1) - 1).clip(0)
             caught_up = refills[within, each] + (self._needed - levels[within]) / rates[within, each]
-            yield Outcome(
-                int(stalled[each]), np.maximum(caught_up, self.unhindered), refills[:, each], dry_at[:, each]
-            )
+            yield Outcome(int(stalled[each]), np.maximum(caught_up, self.unhindered), refills[:, each], dry_at[:, each])
