@@ -1,4 +1,4 @@
-"""Loss, disk, and the speed and memory of each command that reads. Usage: python -m bench.reading [MILLIONS OF SWITCHES...]"""
+"""Loss, disk, and each reading command's time and memory. Usage: python -m bench.reading [MILLIONS OF SWITCHES...]"""
 
 import json
 import os

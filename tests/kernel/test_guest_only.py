@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from hatch_build import ROOT
 from tests import client
 from tests.kernel.checks import assert_matches_cpu_stat
 from tests.lab import MS, cgtrace, refusal, wait_until
+from tests.vm.probe import OBJECT
 from tracer.capture.hooks import CORE, Hooks
 from tracer.capture.libbpf import LibbpfProbes
 
@@ -23,7 +23,7 @@ def test_each_throttle_matches_a_probe_on_the_kernels_function(lab, figure, rhyt
     group = lab.cgroup(30)
     spinner = lab.spinner(group, 3, 2, *rhythm)
     group.wait_until_unthrottled()
-    probe = LibbpfProbes(str(ROOT / ".cache" / "throttle_probe"), {CORE: [Hooks(("entering", "leaving"))]})
+    probe = LibbpfProbes(str(OBJECT.with_suffix("")), {CORE: [Hooks(("entering", "leaving"))]})
     with probe.cleanup:
         probe.attach()
         with lab.recording("--pid", spinner.pid) as recording:

@@ -11,7 +11,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hatch_build import ROOT, compile_bpf
+from hatch_build import ROOT
+from tests.vm import probe
 
 CACHE = ROOT / ".cache" / "kernels"
 PACKAGES = {"6.1": "amd64", "6.12": "6.12-amd64"}  # Debian 12's linux-image-* and linux-headers-*
@@ -128,8 +129,7 @@ def main(arguments):
     if unknown := set(names) - set(GUESTS):
         sys.exit(f"no guest {', '.join(unknown)}; choose from {', '.join(GUESTS)}")
     failed = []
-    CACHE.mkdir(parents=True, exist_ok=True)
-    compile_bpf(ROOT / "tests/programs/throttle_probe.bpf.c", ROOT / ".cache/throttle_probe.o")
+    probe.build()
     for name in names:
         print(f"Guest {name}", flush=True)
         chosen = "bcc" if GUESTS[name].without_btf else "guest"

@@ -40,10 +40,9 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -
 
 def _finding(finding: Json) -> str:
     advice, *command = map(_text, COMMAND.split(finding["advice"], maxsplit=1))
-    return (
-        f"<li><p>{_text(finding['text'])} "
-        f"<small>{finding['code']}</small></p><p><b>{advice}</b>{''.join(f' <code>{each}</code>' for each in command)}</p></li>"
-    )
+    evidence = f"<p>{_text(finding['text'])} <small>{finding['code']}</small></p>"
+    code = "".join(f" <code>{each}</code>" for each in command)
+    return f"<li>{evidence}<p><b>{advice}</b>{code}</p></li>"
 
 
 def _split(requests: Json | None) -> str:

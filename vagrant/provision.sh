@@ -1,0 +1,24 @@
+#!/bin/sh
+# Builds the wheel from /vagrant, installs it, and runs the guest tests against it.
+set -eu
+if command -v apt-get >/dev/null; then
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv libbpf1
+	python=python3
+else
+	dnf install -y -q python3.11 python3.11-pip libbpf
+	python=python3.11
+fi
+[ ! -e /sys/fs/cgroup/cgroup.subtree_control ] || echo +cpu +memory >/sys/fs/cgroup/cgroup.subtree_control
+
+work=$(mktemp -d)
+tar -C /vagrant --exclude .venv --exclude .cache --exclude .git -c . | tar -C "$work" -x
+cd "$work"
+"$python" -m venv /opt/cgtrace
+export PATH="/opt/cgtrace/bin:$PATH"
+pip wheel --quiet --no-deps --wheel-dir dist .
+pip uninstall --quiet --yes cgtrace
+pip install --quiet "$(echo dist/*.whl)[dev]"
+ln -sf /opt/cgtrace/bin/cgtrace /usr/bin/cgtrace
+python -c 'from tests.vm.probe import build; build()'
+CI=true CGTRACE_GUEST=1 CGTRACE_COMMAND=/usr/bin/cgtrace pytest -q -m guest tests/kernel
