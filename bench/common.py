@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +15,12 @@ from tests.lab import CGTRACE, Lab, wait_until
 
 WITH_TRACEFS = ["unshare", "-m", "sh", "-c", 'mount -t tracefs none /sys/kernel/tracing && exec "$@"', "-"]
 SCHEDULER_EVENTS = "sched:sched_switch,sched:sched_waking,sched:sched_stat_runtime,sched:sched_migrate_task"
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.monotonic()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 LOAD_CPU, TRACER_CPU = os.cpu_count() - 1, 0
 
 
@@ -74,13 +79,11 @@ def estimate(statistic, *samples, form="{:.2f}"):
 
 def timed(*command, cgtrace=True):
     """Seconds and peak megabytes."""
-    start = time.monotonic()
     words = [*(CGTRACE if cgtrace else []), *map(str, command)]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        complaints = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, complaints
-    return time.monotonic() - start, usage.ru_maxrss / 1024
+    # A child's peak starts at its parent's size, so a small parent does the measuring.
+    result = subprocess.run([sys.executable, "-IS", "-c", MEASURE, *words], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return tuple(map(float, result.stdout.split()))
 
 
 def cpu_seconds(pid):

@@ -66,11 +66,12 @@ def latest(marked: Array) -> Array:
 
 
 def group_order(keys: Array) -> Array:
-    """A stable sort. Packing the row number in lets NumPy use its vectorised value sort."""
-    packed = keys.astype(np.int64) << 28 | np.arange(len(keys))
-    packed.sort()
-    packed &= (1 << 28) - 1
-    return packed
+    """A stable sort of keys below 2**32. NumPy radix-sorts only 16-bit numbers, so wider keys take two passes."""
+    offsets = keys - keys.min() if len(keys) else keys
+    order = np.argsort(offsets.astype(np.uint16), kind="stable")
+    if offsets.max(initial=0) >> 16:
+        order = order[np.argsort((offsets >> 16).astype(np.uint16)[order], kind="stable")]
+    return order
 
 
 def sum_by(index: Array, values: Array, length: int = 0) -> Array:

@@ -79,6 +79,9 @@ class Track:
 
 class History:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.running, self.waiting, self.wakes = Track(), Track(), Track()
         self.throttled = Track()
         self.inherited = Track()  # asleep, while the thread that would wake it was throttled

@@ -83,7 +83,7 @@ class Intervals:
 
 
 def union(starts: Array, ends: Array) -> Table:
-    starts, ends = np.sort(starts), np.sort(ends)
+    starts, ends = np.sort(starts, kind="stable"), np.sort(ends, kind="stable")  # quick on ordered runs
     begins = np.append(True, starts[1:] > ends[:-1])[: len(starts)]
     return {"start": starts[begins], "end": ends[tables.last_of(begins)]}
 

@@ -11,10 +11,17 @@ from tracer.analysis.pipeline import Step
 from tracer.analysis.spenders import trim
 from tracer.records import C
 from tracer.tables import Array, Table
-from tracer.units import SECOND
+from tracer.units import SECOND, US
 
 MEMORY = 2 * SECOND
+SHORTEST_WAIT = 100 * US  # the probes name no holder for less
 HOLDER = ("cpu", "start", "end", "tid", "group")
+
+
+def _overlap(holders: Intervals, waits: Table) -> Array:
+    waits = tables.take(waits, waits["start"] < holders.last)
+    found = holders.overlaps(waits["cpu"], waits["start"], waits["end"])
+    return tables.sum_by(found["row"], lengths(found), len(holders))
 
 
 class Neighbours:
@@ -38,18 +45,15 @@ class Neighbours:
     def add(self, step: Step) -> None:
         self._note_holders(step)
         is_target = step.spells["role"] == C.ROLE_TARGET
+        queued, held = (
+            tables.take(
+                tables.pick(waits, "cpu", "start", "end"), is_target[waits["spell"]] & (lengths(waits) >= shortest)
+            )
+            for waits, shortest in ((step.legs, SHORTEST_WAIT), (step.stalls, 0))
+        )
         for holders, who in self._recent:
-
-            def overlap(waits: Table, holders: Intervals = holders) -> Array:
-                waits = tables.take(
-                    tables.pick(waits, "cpu", "start", "end"),
-                    is_target[waits["spell"]] & (waits["start"] < holders.last),
-                )
-                found = holders.overlaps(waits["cpu"], waits["start"], waits["end"])
-                return tables.sum_by(found["row"], lengths(found), len(holders))
-
             # While it was throttled, the CPU was not the target's to have.
-            delays = overlap(step.legs) - overlap(step.stalls)
+            delays = _overlap(holders, queued) - _overlap(holders, held)
             for key, delay in tables.totals((who["group"] << 22 | who["tid"])[delays > 0], delays[delays > 0]).items():
                 self.delays[self._catalog.name_of(key & (1 << 22) - 1), key >> 22] += delay
         trim(self.delays)

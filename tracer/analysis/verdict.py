@@ -37,6 +37,8 @@ def _explain(evidence: Evidence, cause: str, culprit: int | None, means: dict[st
         )
     if means["throttled"] >= max(NOTABLE_TIME, 0.05 * sum(means[part] for part in PARTS)):
         quota = f"Throttling adds {show_share(shares(means)['throttled'])}."
+    if cause in ("running", "blocked") and means["runqueue"] > means[cause]:
+        quota += f" Waiting for a CPU takes more, but only {show_time(means['runqueue'])}."
     doing = {
         "throttled": "CPU throttling",
         "runqueue": "waiting for a busy CPU",

@@ -1,7 +1,9 @@
 """Puts a log's requests in place of those from the sockets."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +17,11 @@ from tracer.analysis.timeline import REQUEST
 from tracer.errors import CgtraceError
 from tracer.logs import align
 from tracer.logs.activity import Activity
-from tracer.logs.reader import read_log
 from tracer.tables import Array, Json, Table
 from tracer.units import LONGEST_TIME, MS, SECOND, US, counted, show_time
+
+if TYPE_CHECKING:
+    from tracer.logs.reader import Log
 
 LARGEST_SKEW = 300 * SECOND
 ZONE_STEP = 900 * SECOND
@@ -32,14 +36,27 @@ def _likeliest_unit(value: float, expected: float) -> int:
     return min((1, US, MS, SECOND), key=lambda unit: abs(math.log(max(value, 1e-9) * unit / max(expected, 1))))
 
 
+def _read(path: Path, service: str | None) -> "Log":
+    from tracer.logs.reader import read_log  # Polars takes a while to import
+
+    return read_log(path, service)
+
+
 class LogJoin:
     def __init__(self, path: Path, evidence: Evidence, service: str | None) -> None:
-        self._log, self._evidence, self._pipeline = read_log(path, service), evidence, evidence.pipeline
+        self._evidence, self._pipeline = evidence, evidence.pipeline
+        self._reading = ThreadPoolExecutor(1).submit(_read, path, service)  # beside the recording, on another CPU
         self._activity = Activity(evidence.pipeline)
         self._traced = [tables.empty("start", "end", *BRIEF)]
         self._clocks = [(0, evidence.header.wall_ns)]
 
+    @property
+    def _log(self) -> "Log":
+        return self._reading.result()
+
     def add(self, step: Step) -> None:
+        if self._reading.done():
+            self._reading.result()  # a bad log need not wait for a long recording
         self._activity.add(step)
         requests = step.requests | self._evidence.catalog.places(step.requests["reader"])
         brief = {name: (np.maximum(requests[name], 0) // unit).astype(np.uint32) for name, unit in BRIEF.items()}
@@ -122,7 +139,8 @@ class LogJoin:
             for name, unit in BRIEF.items():
                 column = matcher.traced[name][row].astype(np.int64)
                 column = (column * unit * scale).astype(np.int64) if unit > 1 else column
-                requests[name] = np.where(is_matched, column, requests[name])
+                column[~is_matched] = requests[name][0]
+                requests[name] = column
             requests["tid"][requests["tid"] == 0] = -1
         rest = np.flatnonzero(~is_matched)
         for part, times in self._activity.split(logged["start"][rest], logged["end"][rest]).items():
@@ -147,6 +165,7 @@ class LogJoin:
 
     def finish(self, offset: int | None) -> tuple[Table, list[str]]:
         log, evidence, pipeline = self._log, self._evidence, self._pipeline
+        pipeline.history.clear()  # its memory serves the steps below
         traced, self._traced = tables.concat(self._traced), []
         times, durations = self._times(traced)
         self._resolution = MS if not (np.round(times[:1000] / US) % 1000).any() else 0
@@ -171,9 +190,10 @@ class LogJoin:
             "end": np.minimum(starts + durations[rows], pipeline.end),
             "label": log.requests["label"][rows],
         }
-        requests, matched = self._split(logged, matcher)
-
         latencies, outside = Latencies(), len(times) - len(rows)
+        del times, durations, rows
+        requests, matched = self._split(logged, matcher)
+        del traced, matcher
         latencies.add(requests)
         pipeline.bursts.recount(
             tables.take(tables.pick(requests, "start", "end", "culprit"), requests["throttled"] > 0)

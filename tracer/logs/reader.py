@@ -22,7 +22,7 @@ from tracer.logs.recognise import Layout, recognise
 from tracer.tables import Table
 from tracer.units import SECOND
 
-BLOCK = 8 << 20  # also the longest line
+BLOCK = 4 << 20  # also the longest line
 MOST_REQUESTS = 20_000_000
 MOST_LABELS, OTHER_LABELS = 10_000, "(other)"
 LARGEST_VALUE = 4e18

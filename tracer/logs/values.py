@@ -43,7 +43,9 @@ def with_unit(text: pl.Series) -> pl.Series:
 
 
 def dates(text: pl.Series, spelling: str) -> pl.Series:
-    parsed = text.str.replace(r"(:\d\d),", "$1.").str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
+    if "," in (text[0] or ""):
+        text = text.str.replace(r"(:\d\d),", "$1.")
+    parsed = text.str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
     return parsed.cast(pl.Int64).cast(pl.Float64)
 
 
