@@ -1,6 +1,7 @@
 """The work in a recording, as it would have come with no limit in its way."""
 
 import heapq
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,10 +29,10 @@ class Work:
     levels: Array
 
     @classmethod
-    def of(cls, starts: Array, costs: Array) -> "Work":
-        edges = np.concatenate(([0], starts, starts + costs)).astype(float)
+    def of(cls, starts: Array, ends: Array, costs: Array) -> "Work":
+        edges, rates = np.concatenate(([0], starts, ends)).astype(float), costs / np.maximum(ends - starts, 1)
         order = np.argsort(edges, kind="stable")
-        running = np.cumsum(np.concatenate(([0], np.ones(len(starts)), -np.ones(len(starts))))[order])
+        running = np.cumsum(np.concatenate(([0], rates, -rates))[order]).round(6).clip(0)
         return cls(edges[order], np.append(0, np.cumsum(running[:-1] * np.diff(edges[order]))))
 
     def at(self, times: Array) -> Array:
@@ -50,13 +51,18 @@ class Demand:
     background: Work
     background_threads: int
 
-    def unhindered(self, workers: int) -> Array:
-        """When each request would begin its work, first come first served."""
-        free, begins = [0] * workers, []
+    def unhindered(self, parallelism: float) -> tuple[Array, Array]:
+        """When each request's work would begin and end, first come first served."""
+        free, begins, ends, busy_until = [0.0] * math.ceil(parallelism), [], [], 0.0
+        contended = len(free) / parallelism  # workers that cannot all run at once slow one another
         for arrival, cost in tables.rows(self.requests, "start", "cost"):
-            begins.append(max(arrival, free[0]))
-            heapq.heapreplace(free, begins[-1] + cost)
-        return np.array(begins, np.int64)
+            begin = arrival if arrival > free[0] else free[0]
+            end = begin + (cost * contended if begin < busy_until else cost)
+            heapq.heapreplace(free, end)
+            begins.append(begin)
+            ends.append(end)
+            busy_until = end if end > busy_until else busy_until
+        return np.array(begins, float), np.array(ends, float)
 
 
 class DemandCollector:
@@ -117,6 +123,6 @@ class DemandCollector:
             cpus=max(self._evidence.header.cpus, 1),
             requests=requests,
             serving_threads=max(len(np.unique(serving["tid"])), 1),
-            background=Work.of(others["start"] - origin, others["cost"]),
+            background=Work.of(others["start"] - origin, others["start"] - origin + others["cost"], others["cost"]),
             background_threads=max(sum(cpu > NOTABLE_THREAD * busiest for cpu in by_thread), 1),
         )

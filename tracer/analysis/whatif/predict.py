@@ -69,16 +69,22 @@ class Predictor:
         self._sleeps = self._find_sleeps()
         self.caveats = caveats.find(evidence, self._group, self._demand)
 
+    def _has_background(self) -> bool:
+        return bool(self._demand.background.levels[-1] > 0.01 * self._demand.requests["cost"].sum())
+
     def _fit(self) -> tuple[Replay, Outcome]:
         """Locks and a busy host keep threads from all running at once, so try how many really did."""
         most = min(self._demand.serving_threads, self._demand.cpus)
-        choices = sorted({1, min(1.5, most), *np.geomspace(1, most, 4).round().tolist()})
+        seen = self._evidence.spenders.groups[self._group].parallelism if not self._has_background() else 1
+        least = min(max(round(seen, 1), 1), most)
+        choices = sorted({least, *(each for each in np.geomspace(1, most, 4).round(1).tolist() if each > least)})
         replays = [Replay(self._demand, choice) for choice in choices]
         fits = [(replay, next(replay.run([self._recorded], self._period))) for replay in replays]
 
         def error(fit: tuple[Replay, Outcome]) -> float:
             late = self._demand.requests["end"] - fit[1].finishes
-            return float(abs(late - np.median(late)).mean()) if len(late) else 0
+            # A request that just misses a refill is out by a whole stall, which says nothing of threads.
+            return float(np.minimum(abs(late - np.median(late)), self._period / 10).mean()) if len(late) else 0
 
         return min(fits, key=error)
 
@@ -167,9 +173,8 @@ class Predictor:
         """From the average use to all that the threads could use."""
         demand = self._demand
         average = float(demand.requests["cost"].sum() + demand.background.levels[-1]) / max(demand.duration, 1)
-        has_background = demand.background.levels[-1] > 0.01 * average * demand.duration
         return max(average, 0.01), min(
-            math.ceil(self._replay.parallelism) + has_background * demand.background_threads, demand.cpus
+            math.ceil(self._replay.parallelism) + self._has_background() * demand.background_threads, demand.cpus
         )
 
     def ladder(self) -> list[float | None]:

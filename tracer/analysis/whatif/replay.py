@@ -4,7 +4,6 @@ Within a period, work is done as fast as its threads can go, and never ahead of 
 would be with no limit. When the pool is empty, everything stops until the refill.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -45,9 +44,8 @@ class Outcome:
 class Replay:
     def __init__(self, demand: Demand, parallelism: float) -> None:
         self.demand, self.parallelism = demand, parallelism
-        begins = demand.unhindered(math.ceil(parallelism))
-        self._work = Work.of(begins, demand.requests["cost"])
-        self.unhindered = (begins + demand.requests["cost"]).astype(float)
+        begins, self.unhindered = demand.unhindered(parallelism)
+        self._work = Work.of(begins, self.unhindered, demand.requests["cost"])
         self._needed = self._work.at(self.unhindered)  # a request is done when this much work is
         self._ranked, self._arrivals = np.sort(self._needed), demand.requests["start"].astype(float)
 
