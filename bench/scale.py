@@ -4,12 +4,14 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
 from bench.common import TRACER_CPU, estimate, interleaved, laboratory, on_cpu, pingpong, runqlat, settle
-from bench.switches import BURSTS, SWITCHES, per_switch, print_costs, under_cgtrace
+from bench.switches import per_switch, print_costs, under_cgtrace
 from tests.lab import CGTRACE, IS_V2
+from tracer.host.processes import with_descendants
 
 CGROUPS, THREADS = 1000, 5000
 # Each wakes now and then, so that it has its place in every table.
@@ -24,13 +26,23 @@ print(*(thread.native_id for thread in threads), flush=True)
 """
 
 
+def turns(load):
+    """The waits that schedstat has counted."""
+    return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[2]) for pid in with_descendants([load.pid]))
+
+
 def under_top(lab, load, parent):
     top = lab.spawn([*on_cpu(TRACER_CPU), *CGTRACE, "top", "--cgroup", parent.path, "--json"], stderr=subprocess.PIPE)
     assert "counting" in top.stderr.readline()
     settle(top.pid)
+    before = turns(load)
     cost = per_switch(load)
     top.send_signal(signal.SIGINT)
-    assert max(each["runqueue_ns"]["count"] for each in json.load(top.stdout)["cgroups"]) > 0.99 * SWITCHES * BURSTS
+    assert (
+        max(each["runqueue_ns"]["count"] for each in json.load(top.stdout)["cgroups"])
+        > 0.99 * (turns(load) - before)
+        > 0
+    )
     return cost
 
 

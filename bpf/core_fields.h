@@ -45,9 +45,11 @@ INLINE u64 queue_clock(struct task_struct *task)
 /* All the waiting that schedstat has booked for `task`, the current wait left out. */
 #define BOOKED_DELAY(read, task) (HAS(struct task_struct, sched_info) ? read(task, sched_info.run_delay) : 0)
 
-/* Not if schedstat is off, or still holds a stamp from before the thread slept. */
+/* Not if schedstat is off, or the thread never quite left its queue. */
 INLINE bool will_time_next_wait(struct task_struct *task)
 {
+	if (HAS(struct sched_entity, sched_delayed) && task->se.sched_delayed)
+		return false;
 	return HAS(struct task_struct, sched_info) && task->sched_info.last_arrival && !task->sched_info.last_queued;
 }
 

@@ -1,5 +1,6 @@
 """Times, CPU limits and sizes as people write them."""
 
+import os
 import re
 
 US = 1_000
@@ -57,6 +58,11 @@ def show_size(size: int | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def readable(name: object) -> str:
+    """A file name with any bytes that are not UTF-8 spelled out."""
+    return os.fsencode(str(name)).decode(errors="backslashreplace")
 
 
 def printable(text: str) -> str:

@@ -124,6 +124,17 @@ def test_multiplexed_traffic_gets_no_percentiles(lab, listen, options):
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", group.path)
 
 
+def test_a_side_port_does_not_speak_for_a_multiplexed_one(lab):
+    group = lab.cgroup()
+    server, side = servers.nginx(lab, group, listen="http2"), lab.server(group)
+    with lab.recording("--cgroup", group.path) as recording:
+        client.back_to_back(side.address, ["sleep 5"] * 2)
+        group.limit(20)
+        servers.h2load(lab, f"{server.url}/page", "-c", 2, "-m", 10, "-n", 600)
+    assert (recording.verdict["cause"], recording.summary["requests"]["count"]) == ("throttled", 2)
+    assert "multiplexed" in cgtrace("report", recording.file, "--fail-if", "p99>50ms", status=1).stderr
+
+
 def test_named_with_queries_dropped_and_never_answered(lab, figure):
     group = lab.cgroup()
     server = servers.named(lab, group, "udp-receive-buffer 16384;")

@@ -78,3 +78,8 @@ def test_a_spool_gives_every_row_back_in_order(batches):
     assert [time for batch in spool for time in batch["start"]] == sorted(
         time for batch in batches for time in batch["start"]
     )
+
+
+def test_intervals_hours_apart_keep_their_lengths():
+    starts = np.array([0, 10**13, 10**16])
+    assert Intervals.of({"start": starts, "end": starts + 80}).covered(0, starts, starts + 99).tolist() == [80] * 3

@@ -210,3 +210,16 @@ def test_a_mangled_log_gives_a_report_or_one_line(released, tmp_path, name, edit
         assert joined(released, tmp_path / "log", text)["requests"]["count"]
     except CgtraceError as error:
         assert "\n" not in str(error)
+
+
+def test_a_comma_that_may_part_thousands_is_named(released, tmp_path):
+    with pytest.raises(CgtraceError, match=r"^line 3 .*'1,234'"):
+        joined(released, tmp_path / "log", 'start_ms,duration_ms\n10,56\n20,"1,234"\n')
+
+
+def test_the_zone_of_a_log_far_longer_than_the_trace(released, tmp_path):
+    name, count = "JMeter, no header, local dates", released.summary["requests"]["count"]
+    origin = Recording(released.file).header.wall_ns
+    later = "".join(LOGS[name][2](origin + second * SECOND, MS) + "\n" for second in range(10, 3600))
+    requests = joined(released, tmp_path / "log", log_text(released, name) + later)["requests"]
+    assert (requests["count"], requests["clock_offset_ns"]) == (count, pytest.approx(-19_800 * SECOND, abs=MS))

@@ -155,3 +155,17 @@ def test_names_cannot_steer_a_terminal(tmp_path, released):
         assert "\\x1b" in shown.stdout
         assert (shown.stdout + shown.stderr).replace("\n", "").isprintable()
     assert "$(id)/cpu.max'" in cgtrace("report", path).stdout
+
+
+def test_a_name_cannot_pose_as_a_command(tmp_path, released):
+    recording = Recording(released.file)
+    chunks = [replace(chunk, paths=dict.fromkeys(chunk.paths, "/a: sudo halt #")) for chunk in recording.chunks()]
+    shown = cgtrace("report", rewrite(tmp_path / "names.cgtrace", recording.header, chunks)).stdout
+    assert [line.split()[0] for line in shown.splitlines() if line.startswith("    ")] == ["echo"]
+
+
+def test_losses_before_the_span_are_not_its_own(tmp_path, released):
+    recording = Recording(released.file)
+    chunks = [replace(chunk, lost=7 * (chunk.end == 500 * MS)) for chunk in recording.chunks()]
+    path = rewrite(tmp_path / "lossy.cgtrace", recording.header, chunks)
+    assert [Reading(path, start=start).run()["lost_events"] for start in (0, 1000 * MS)] == [7, 0]

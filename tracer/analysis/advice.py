@@ -9,6 +9,8 @@ from tracer.host.containers import UNIT_SUFFIXES, container_id, pod_id
 from tracer.recording.chunk import Header
 from tracer.units import US, show_cpus
 
+COMMAND = "\0"  # begins a command in a piece of advice; no name can hold it
+
 
 def round_up_cpus(cpus: float) -> float:
     step = 0.05 if cpus < 1 else 0.1 if cpus < 4 else 0.5
@@ -16,8 +18,8 @@ def round_up_cpus(cpus: float) -> float:
 
 
 def write_command(header: Header, path: str, file: str, value: object) -> str:
-    destination = posixpath.join(header.cgroup_mount, path.lstrip("/"), file)
-    return f"echo {shlex.quote(str(value))} | sudo tee {shlex.quote(destination)}"
+    destination = posixpath.join(header.cgroup_mount, path.removeprefix(header.cgroup_root).lstrip("/"), file)
+    return f"{COMMAND}echo {shlex.quote(str(value))} | sudo tee {shlex.quote(destination)}"
 
 
 def _is_kubernetes(path: str) -> bool:
@@ -29,9 +31,9 @@ def _managed(path: str, kubernetes: str, container_flag: str, unit_property: str
     if _is_kubernetes(path):
         return f"set {kubernetes} in the pod spec"
     if (container := container_id(path)) and "/mesos/" not in path:
-        return f"{'podman' if 'libpod' in path else 'docker'} update {container_flag} {container[:12]}"
-    if name.endswith(UNIT_SUFFIXES):
-        return f"sudo systemctl set-property {shlex.quote(name)} {unit_property}"
+        return f"{COMMAND}{'podman' if 'libpod' in path else 'docker'} update {container_flag} {container[:12]}"
+    if name.endswith(UNIT_SUFFIXES) and not name.startswith("-") and ".service/" not in path:  # not a user's own unit
+        return f"{COMMAND}sudo systemctl set-property {shlex.quote(name)} {unit_property}"
     return f"set {kubernetes} on the enclosing cgroup, from the host" if ".." in path.split("/") else None
 
 

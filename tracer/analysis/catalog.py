@@ -1,6 +1,5 @@
 """The threads and cgroups that a trace has met."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -46,11 +45,12 @@ class Thread:
 
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, until: int) -> None:
+        self._until = until  # what happens to threads later is not the report's concern
         self.groups: dict[int, Group] = {}
         self.threads: dict[int, Thread] = {}  # by serial number, since thread ids are reused
         self.names: dict[int, str] = {}  # the latest for each kernel thread id, watched or not
-        self.forgotten: Counter[str] = Counter()  # totals of ended threads that are no longer listed
+        self.forgotten = 0  # ended threads of the target that are no longer listed
         self._serials: dict[int, int] = {}
         self._count = 0
 
@@ -115,6 +115,8 @@ class Catalog:
     ) -> int:
         serial = self.serial_of(tid, time, bool(born))
         thread = self.threads[serial]
+        if time > self._until:
+            return serial
         if role != C.ROLE_NONE:
             thread.tid, thread.pid = local or thread.tid, pid or thread.pid
             thread.comm, thread.group, thread.role = text(comm), group, role
@@ -132,7 +134,7 @@ class Catalog:
                 group.limits.append((time, limits))
                 del group.limits[1:-MOST_LIMIT_CHANGES]
         for name, path in chunk.paths.items():
-            self.groups.setdefault(int(name), Group()).path = path
+            self.groups.setdefault(int(name), Group()).path = path.replace("\0", "")
 
     def forget_briefest(self, ended_before: int) -> None:
         """Keeps memory flat through a fork storm."""
@@ -141,9 +143,5 @@ class Catalog:
         ended = [s for s, t in self.threads.items() if t.until is not None and t.until < ended_before]
         ended.sort(key=lambda serial: self.threads[serial].running * self.threads[serial].was_target)
         for serial in ended[:-MOST_ENDED_THREADS]:
-            thread = self.threads.pop(serial)
-            if thread.was_target:
-                self.forgotten.update(
-                    threads=1, running=thread.running, throttled=thread.throttled, runqueue=thread.runqueue
-                )
+            self.forgotten += self.threads.pop(serial).was_target
         self._serials = {tid: serial for tid, serial in self._serials.items() if serial in self.threads}

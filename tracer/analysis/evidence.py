@@ -12,7 +12,7 @@ from tracer.analysis.usage import Usage
 from tracer.host.cgroups import NO_LIMITS, CpuLimits
 from tracer.host.containers import short_name
 from tracer.recording.chunk import Chunk
-from tracer.tables import Json
+from tracer.tables import Json, Table
 
 
 class Evidence:
@@ -29,7 +29,9 @@ class Evidence:
         for step in self.pipeline.steps(chunks):
             for part in (self.usage, self.sockets, self.spenders, self.neighbours, self.crosscheck):
                 part.add(step)
-            self.lost += step.chunk.lost
+            times = [(step.chunk.start, step.chunk.end), *step.chunk.gaps]
+            if any(end >= self.pipeline.start and start < max(self.pipeline.end, 1) for start, end in times):
+                self.lost += step.chunk.lost
             if step.chunk.idle_times and self.pipeline.start <= step.chunk.end <= self.pipeline.end:
                 self._idle[1:] = [(step.chunk.clock[0], step.chunk.idle_times)]
             yield step
@@ -44,6 +46,15 @@ class Evidence:
 
     def requests(self) -> Latencies:
         return self.logged[0] if self.logged else self.sockets.paired()
+
+    @property
+    def sees_every_request(self) -> bool:
+        return bool(self.logged) or ("requests" not in self.header.missing and not self.sockets.multiplexed())
+
+    def bursts(self) -> Table:
+        """`delayed` is -1 where it is not known."""
+        bursts = self.pipeline.bursts.table()
+        return bursts if self.sees_every_request else bursts | {"delayed": 0 * bursts["delayed"] - 1}
 
     def path(self, group: int) -> str:
         return self.catalog.group(group).path

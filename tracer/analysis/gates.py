@@ -49,7 +49,8 @@ def parse_gate(text: str) -> Gate:
 
 def figure(summary: Json, metric: str) -> float | None:
     requests, seen = summary["requests"], summary["duration_ns"] - summary["unseen_ns"]
-    if not requests:
+    unpaired = sum(port["unread"]["count"] for port in summary["ports"] if port["unread"])
+    if not requests or (requests["source"] == "sockets" and unpaired > requests["count"]):
         return None
     if metric == "rps":
         return float(requests["count"] * SECOND / max(seen, 1))
@@ -67,7 +68,7 @@ def tripped(gate: Gate, summary: Json, baseline: Json | None = None) -> str | No
     value, before = figure(summary, gate.metric), figure(baseline, gate.metric) if baseline else None
     if value is None or (gate.is_change and before is None):
         fix = "record under load, or pass the load tool's log with --requests"
-        raise CgtraceError(f"cannot check {gate.text}: no requests were measured; {fix}")
+        raise CgtraceError(f"cannot check {gate.text}: no requests were measured, or most were multiplexed; {fix}")
     said = f"{gate.metric} is {show_figure(gate.metric, value)}"
     if gate.is_change and before is not None:
         said += f", from {show_figure(gate.metric, before)}"

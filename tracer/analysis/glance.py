@@ -62,7 +62,6 @@ class Glance:
         group, bursts, latencies = self._main_group(), pipeline.bursts.table(end - SECOND), lengths(requests)
         bursts = clipped(tables.take(bursts, bursts["group"] == group), end - SECOND, end)
         usage = self._seconds.done.pop(end // SECOND - 1, {}).get(group, NOTHING_RAN)
-        is_unknown = "requests" in pipeline.header.missing or bool(unpaired and not len(latencies))
         second = Second(
             number=end // SECOND,
             group=group,
@@ -70,7 +69,7 @@ class Glance:
             stalled=int(lengths(bursts).sum()),
             bursts=tables.size(bursts),
             runqueue_p99=usage["runqueue_ns"]["p99"],
-            requests=None if is_unknown else len(latencies),
+            requests=len(latencies) if len(latencies) or self.evidence.sees_every_request else None,
             latency=exact_percentiles(latencies, 50, 99),
             throttled_share=float(requests["throttled"].sum() / latencies.sum()) if latencies.sum() else None,
             worst=tables.take(requests, np.argsort(-latencies)[:WORST]),

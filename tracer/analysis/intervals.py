@@ -13,7 +13,9 @@ class Intervals:
 
     def __init__(self, keys: Array, starts: Array, ends: Array, amounts: Array | None = None) -> None:
         self.last = int(ends.max()) if len(ends) else 0
-        self.first = max(int(starts.min()), self.last - LONGEST) if len(ends) else 0
+        self.first = int(starts.min()) if len(ends) else 0
+        if self.last - self.first > LONGEST and keys.any():
+            self.first = self.last - LONGEST
         self._stride = self.last - self.first + 1
         self._starts, self._ends = self._place(keys, starts), self._place(keys, ends)
         self._is_thinned = amounts is not None

@@ -49,7 +49,7 @@ class Pipeline:
         self._port = port
         self.now = 0
         self.seconds: list[int] = []  # those in the span of which anything was recorded
-        self.catalog, self.history, self.bursts = Catalog(), History(), Bursts()
+        self.catalog, self.history, self.bursts = Catalog(self._end), History(), Bursts()
         self.gaps = tables.empty("start", "end")
         self._throttles, self._states = (
             ThrottleTracker(self.catalog, "hrtimer_expire_entry" in header.hooks),

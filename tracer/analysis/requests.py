@@ -12,7 +12,7 @@ from tracer.analysis.histogram import Histogram
 from tracer.analysis.intervals import lengths
 from tracer.analysis.pipeline import Pipeline, Step
 from tracer.analysis.sockets import listener_of
-from tracer.analysis.streams import HANDSHAKE, PORT_BITS
+from tracer.analysis.streams import EARLY, HANDSHAKE, PILED_UP, PORT_BITS
 from tracer.records import TRANSPORTS
 from tracer.tables import Json, Table
 
@@ -81,7 +81,8 @@ class Listener:
 
     @property
     def is_multiplexed(self) -> bool:
-        return self.counts["overlapped"] >= max(MULTIPLEXED_SHARE * self.counts["established"], MULTIPLEXED_COUNT)
+        signs = (self.counts["early"], self.counts["established"]), (self.counts["piled up"], self.answered.count)
+        return any(seen >= max(MULTIPLEXED_SHARE * chances, MULTIPLEXED_COUNT) for seen, chances in signs)
 
 
 def name_of(listener: int) -> Json:
@@ -102,7 +103,8 @@ class RequestStats:
         for key in np.unique(step.requests["listener"]).tolist():
             requests, listener = (tables.take(step.requests, step.requests["listener"] == key), self._listener(key))
             listener.answered.add(requests)
-            listener.counts["overlapped"] += int(requests["overlapped"].sum())
+            listener.counts["early"] += int(np.count_nonzero(requests["overlapped"] & EARLY))
+            listener.counts["piled up"] += int(np.count_nonzero(requests["overlapped"] & PILED_UP))
             listener.counts["established"] += int((requests["ordinal"] >= HANDSHAKE).sum())
             if listener.is_multiplexed:
                 unread = requests | {

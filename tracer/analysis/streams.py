@@ -16,7 +16,8 @@ EXCHANGE = (
 PORT_BITS = 16  # a listener is a transport and a port
 IDLE = 5 * SECOND
 HANDSHAKE = 4  # TLS overlaps the first exchanges of a connection by design
-PILED_UP = 2  # further messages in one read; a single one may be a body after its headers
+EARLY, PILED_UP = 1, 2  # the bits of `overlapped`
+MANY_MESSAGES = 2  # further messages in one read; a single one may be a body after its headers
 PROMPT_REPLY = 200 * US
 PAUSE = 20 * MS
 SMALL_MESSAGE = 8192  # after more than this, a pause is the client's buffer filling
@@ -33,7 +34,7 @@ class StreamPairing:
         nothing = np.zeros_like(tid)
         fresh = operations | {"start": operations["wire"], "end": operations["wire"], "last_bytes": size}
         fresh |= {"read": operations["ts"], "last": operations["ts"], "ordinal": nothing}
-        fresh |= {"overlapped": (operations["left"] >= PILED_UP).astype(np.int64), "pauses": nothing.copy()}
+        fresh |= {"overlapped": (operations["left"] >= MANY_MESSAGES) * PILED_UP, "pauses": nothing.copy()}
         fresh |= {"reader": tid * is_read, "sender": tid * ~is_read}
         fresh |= {"bytes_in": size * is_read, "bytes_out": size * ~is_read}
         both = tables.concat([self.open, fresh])
@@ -86,4 +87,4 @@ class StreamPairing:
         is_prompt = is_early & (exchanges["listener"] >> PORT_BITS == C.SOCKET_UNIX) & (lead < PROMPT_REPLY)
         prompt = np.flatnonzero(is_prompt)
         exchanges["end"][prompt - 1] = exchanges["start"][prompt]
-        exchanges["overlapped"] |= is_early & ~is_prompt & (exchanges["ordinal"] >= HANDSHAKE)
+        exchanges["overlapped"] |= (is_early & ~is_prompt & (exchanges["ordinal"] >= HANDSHAKE)) * EARLY

@@ -83,15 +83,12 @@ def _requests(evidence: Evidence, ports: list[Json]) -> Json | None:
 
 
 def describe_bursts(evidence: Evidence, bursts: Table) -> list[Json]:
-    is_counted = bool(evidence.logged) or (
-        "requests" not in evidence.header.missing and not evidence.sockets.multiplexed()
-    )
     return [
         {
             "cgroup": evidence.path(group),
             "start_ns": start,
             "end_ns": end,
-            "requests_delayed": delayed if is_counted else None,
+            "requests_delayed": None if delayed < 0 else delayed,
         }
         for group, start, end, delayed in tables.rows(bursts, "group", "start", "end", "delayed")
     ]
@@ -103,13 +100,13 @@ def _notes(evidence: Evidence, cgroups: list[Json]) -> list[str]:
         if (check := cgroup["cpu_stat_check"]) and not check["agrees"]:
             traced, kernel = show_time(check["traced_ns"]), show_time(check["kernel_ns"])
             notes.append(f"The trace has {traced} of throttles for {cgroup['name']}, but cpu.stat grew by {kernel}.")
-    if forgotten := evidence.catalog.forgotten["threads"]:
+    if forgotten := evidence.catalog.forgotten:
         notes.append(f"{counted(forgotten, 'brief thread')} count toward their cgroups but are not listed.")
     return evidence.notes + notes
 
 
 def summarise(evidence: Evidence) -> Json:
-    verdict, bursts, header = decide(evidence), evidence.pipeline.bursts.table(), evidence.header
+    verdict, bursts, header = decide(evidence), evidence.bursts(), evidence.header
     cgroups = [_cgroup(evidence, group, bursts) for group in evidence.listed_groups()]
     spendings, ports = evidence.spenders.groups, evidence.sockets.describe()
     # Nested limits would count the same CPU time twice, so one group speaks for all.

@@ -50,7 +50,9 @@ def _explain(evidence: Evidence, cause: str, culprit: int | None, means: dict[st
 
 def decide(evidence: Evidence) -> Verdict:
     requests, unread = evidence.requests(), evidence.sockets.unread()
-    if measured := next((each for each in (requests, unread) if each.count), None):
+    # A few scrapes of a side port do not speak for a multiplexed main one.
+    measured = requests if evidence.logged or requests.count >= unread.count else unread
+    if measured.count:
         means, p99 = measured.tail(), show_time(measured.histogram.percentiles(99)["p99"])
         opening = f"p99 is {p99}" if measured is requests else f"Arriving data sat unread for {p99} at p99"
         frame = opening + ", and {} of the tail is "

@@ -14,6 +14,7 @@ from tracer.errors import CgtraceError
 from tracer.host import cgroups
 from tracer.records import STRUCTS, C
 from tracer.tables import Array
+from tracer.units import readable
 
 LAYOUT = STRUCTS["group_counters"]
 _BUCKET = np.arange(C.TOP_BUCKETS + 1)
@@ -78,7 +79,7 @@ class Counters:
             self.left_out += 1
             return
         parent = None if directory == self._top else self.groups.get(cgroups.group_id(directory.parent) or 0)
-        path = self._hierarchy.path(directory).encode(errors="surrogateescape").decode(errors="backslashreplace")
+        path = readable(self._hierarchy.path(directory))
         self.groups[group] = Watched(path, directory, parent, limits, cgroups.throttled_time(directory) or 0)
 
     def _read(self, group: int, watched: Watched) -> None:

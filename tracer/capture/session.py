@@ -38,8 +38,8 @@ class Session:
             self._take_census()
             self._collect()
         self._origin, wall = time.monotonic_ns(), time.time_ns()
-        for table in self._held.values():
-            table["ts"] = table["ts"] - self._origin
+        for name, table in self._held.items():  # of a busy start-up, only the latest matters
+            self._held[name] = tables.take(table | {"ts": table["ts"] - self._origin}, slice(-CHUNK_RECORDS, None))
         self.ending = "stopped"
         self.header = Header(
             cgtrace=version("cgtrace"),
@@ -48,6 +48,7 @@ class Session:
             cpus=len(processes.cpu_list("online")),
             cgroup_version=self._names.hierarchy.version,
             cgroup_mount=str(self._names.hierarchy.mount),
+            cgroup_root=self._names.hierarchy.root,
             target=target.description,
             target_cgroups=target.cgroups,
             loader=probes.loader,

@@ -13,7 +13,7 @@ from tracer.capture.probes import require_privilege
 from tracer.cli import options
 from tracer.cli.terminal import note, show, show_json, suggest
 from tracer.cli.tracing import Stop, trace
-from tracer.cli.watch import follow
+from tracer.cli.watch import check_stdout, follow
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, demo_workload
 from tracer.host.target import process_target
@@ -67,6 +67,7 @@ def demo(as_json: bool, output: Path | None, force: bool) -> None:
     Example:
       sudo cgtrace demo -o demo.cgtrace
     """
+    check_stdout(as_json, output)
     require_privilege()
     stop = Stop()
     with _limited_cgroup() as cgroup, _workload() as server:

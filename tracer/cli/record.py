@@ -56,7 +56,7 @@ def record(
     """
     found, stop, load, lost = find_target(**target), Stop(), None, 0
     if command:
-        check_command(command)
+        check_command(command, found)
     try:
         with trace(found, duration, loader, output, force, max_size) as running:
             note(f"recording {found.description}; " + ("running the load" if command else "Ctrl-C ends it"))

@@ -50,6 +50,11 @@ def follow(running: Trace, stop: Stop, err: bool, is_done: Callable[[], bool] = 
     return summarise(evidence)
 
 
+def check_stdout(as_json: bool, output: Path | None) -> None:
+    if as_json and is_stdout(output):
+        raise click.UsageError("--json and -o - both need stdout; give -o a file name")
+
+
 def watch(
     as_json: bool,
     output: Path | None,
@@ -59,8 +64,7 @@ def watch(
     max_size: int | None,
     **target: Any,
 ) -> None:
-    if as_json and is_stdout(output):
-        raise click.UsageError("--json and -o - both need stdout; give -o a file name")
+    check_stdout(as_json, output)
     found, stop = find_target(**target), Stop()
     with trace(found, duration, loader, output, force, max_size) as running:
         note(f"tracing {found.description}; Ctrl-C prints the verdict")

@@ -13,7 +13,8 @@ from tracer.host import cgroups, processes
 from tracer.host.target import Target
 
 
-def check_command(command: Sequence[str]) -> None:
+def check_command(command: Sequence[str], target: Target) -> None:
+    _ways_out(target)
     if not shutil.which(command[0]):
         raise CgtraceError(f"cannot find the load command {command[0]}; sudo resets PATH, so give its full path")
 
@@ -26,12 +27,16 @@ def _ways_out(target: Target) -> list[Path]:
         places = [
             (each, target.directory) for each in cgroups.hierarchies() if target.directory.is_relative_to(each.mount)
         ]
-    return [
-        hierarchy.mount / "cgroup.procs"
+    shared = [
+        (hierarchy.mount, directory)
         for hierarchy, directory in places
-        if directory and directory != hierarchy.mount
-        if any(os.getpid() in cgroups.thread_ids(each) for each in cgroups.subtree(directory))
+        if directory and any(os.getpid() in cgroups.thread_ids(each) for each in cgroups.subtree(directory))
     ]
+    if any((cgroups.cpu_limits(mount) or cgroups.NO_LIMITS).quota for mount, _ in shared):
+        raise CgtraceError(
+            "the load would share the target's limit; start it outside this container, and record without a command"
+        )
+    return [mount / "cgroup.procs" for mount, directory in shared if directory != mount]
 
 
 def start_load(command: Sequence[str], target: Target, stdout: int | None) -> "subprocess.Popen[bytes]":

@@ -9,7 +9,7 @@ from pathlib import Path
 from tracer.host import cgroups, processes
 from tracer.host.containers import short_name
 from tracer.tables import Json
-from tracer.units import US
+from tracer.units import US, readable
 
 
 def _directories(hierarchy: cgroups.Hierarchy | None, top: str) -> dict[str, Path]:
@@ -20,7 +20,7 @@ def _directories(hierarchy: cgroups.Hierarchy | None, top: str) -> dict[str, Pat
 def _describe(path: str, cpu: Path | None, memory: Path | None) -> Json:
     limits = (cgroups.cpu_limits(cpu) if cpu else None) or cgroups.NO_LIMITS
     reserved, limit = cgroups.memory_limits(memory) if memory else (None, None)
-    shown = os.fsencode(path).decode(errors="backslashreplace")
+    shown = readable(path)
     return {
         "path": shown,
         "name": short_name(shown),

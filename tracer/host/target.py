@@ -8,6 +8,7 @@ from tracer.errors import CgtraceError
 from tracer.host import processes
 from tracer.host.cgroups import Hierarchy
 from tracer.host.containers import short_name
+from tracer.units import readable
 
 
 @dataclass(frozen=True)
@@ -31,5 +32,5 @@ def process_target(pids: tuple[int, ...]) -> Target:
 
 
 def cgroup_target(hierarchy: Hierarchy, directory: Path) -> Target:
-    path = hierarchy.path(directory)
+    path = readable(hierarchy.path(directory))
     return Target(short_name(path), [path], (), directory, hierarchy.version == 2)

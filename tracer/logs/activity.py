@@ -31,7 +31,9 @@ class Activity:
             own = tables.take(tables.pick(table, "start", "end"), is_target[table["spell"]])
             self._pending[layer] = tables.concat([self._pending[layer], union(own["start"], own["end"])])
         for name, times in (("arrivals", reads["ts"] - reads["unread"]), ("sends", step.chunk.tables["send"]["ts"])):
-            self._events[name] = np.append(self._events[name], times[times < self._pipeline.end])
+            self._events[name] = np.append(
+                self._events[name], times[(times >= self.origin) & (times < self._pipeline.end)]
+            )
         if self._pipeline.end - self._settled > 2 * LAG:
             self._settle(self._pipeline.end - LAG)
 

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tracer.logs.reader import Log
 
 LARGEST_SKEW = 300 * SECOND
-ZONE_STEP = 900 * SECOND
+ZONE_STEP, FARTHEST_ZONE = 900 * SECOND, 14 * 3600 * SECOND
 MATCHING = 2 * MS
 LISTED_LABELS = 20
 LONGEST_LOG = 400 * 86400 * SECOND
@@ -91,36 +92,54 @@ class LogJoin:
             raise CgtraceError(f"the times in {log.name} span over a year; cut it down to the run that was traced")
         return (times * time_unit).astype(np.int64), np.round(durations * unit).astype(np.int64)
 
+    def _zones(self, times: Array) -> list[int]:
+        """For dates that name no zone: each offset under which the log reaches the trace."""
+        wall, pipeline = self._evidence.header.wall_ns, self._pipeline
+        lowest, highest = (
+            wall + pipeline.start - times.max() - LARGEST_SKEW,
+            wall + pipeline.end - times.min() + LARGEST_SKEW,
+        )
+        return [zone for zone in range(-FARTHEST_ZONE, FARTHEST_ZONE + 1, ZONE_STEP) if lowest <= zone <= highest] or [
+            0
+        ]
+
+    def _fit(
+        self, starts: Array, durations: Array, matcher: align.Matcher | None, may_move: bool
+    ) -> align.Alignment | None:
+        pipeline, is_relative = self._pipeline, self._log.clock.kind == "relative"
+        limit, trusted = (LONGEST_TIME, -self._evidence.header.monotonic_ns) if is_relative else (LARGEST_SKEW, 0)
+        logged = {"start": starts, "end": starts + durations}
+        logged = tables.take(logged, (logged["end"] > pipeline.start - limit) & (starts < pipeline.end + limit))
+        if not tables.size(logged):
+            return None
+        if may_move:
+            return align.estimate(logged, self._activity, matcher, (-limit, limit), self._resolution, trusted)
+        return align.refine(align.sample(logged), matcher, 0, self._resolution, 0) if matcher else None
+
     def _place(
         self, times: Array, durations: Array, matcher: align.Matcher | None, offset: int | None
     ) -> tuple[Array, int, str]:
         """Each request's start on the trace's clock, the offset added to the log's times, and where that came from."""
-        log, pipeline, kind, given = self._log, self._pipeline, self._log.clock.kind, offset or 0
-        if kind == "local" and offset is None:
-            middle = self._evidence.header.wall_ns + (pipeline.start + pipeline.end) // 2
-            zone = round((middle - int(np.median(times))) / ZONE_STEP) * ZONE_STEP
-            given = zone if abs(zone) <= 14 * 4 * ZONE_STEP else 0
-        times = times + given if kind == "relative" else self._on_trace_clock(times + given)
-        limit = LONGEST_TIME if kind == "relative" else LARGEST_SKEW
-        trusted = -self._evidence.header.monotonic_ns if kind == "relative" else 0
-        is_near = (times > pipeline.start - limit - durations) & (times < pipeline.end + limit + durations)
-        options = []
-        for stamp in ("start", "end") if log.format.stamps == "either" else (log.format.stamps,):
-            starts = times - durations * (stamp == "end")
-            logged = tables.take({"start": starts, "end": starts + durations}, is_near)
-            if not tables.size(logged):
-                found = None
-            elif offset is None:
-                found = align.estimate(logged, self._activity, matcher, (-limit, limit), self._resolution, trusted)
-            else:
-                found = align.refine(align.sample(logged), matcher, 0, self._resolution, 0) if matcher else None
-            options.append((found, starts))
-        found, starts = max(options, key=lambda option: option[0].score if option[0] else -1)
-        if offset is None and not found and kind == "relative":
-            fix = "give the time in the trace at which the load began, such as --clock-offset 0.05s"
-            raise CgtraceError(f"{log.name} has no wall clock, and its requests match nothing in the trace; {fix}")
+        log, kind = self._log, self._log.clock.kind
+
+        def starts(given: int, stamp: str) -> Array:
+            stamps = times + given if kind == "relative" else self._on_trace_clock(times + given)
+            return stamps - durations if stamp == "end" else stamps
+
+        offsets = self._zones(times) if kind == "local" and offset is None else [offset or 0]
+        readings = product(offsets, ("start", "end") if log.format.stamps == "either" else [log.format.stamps])
+        fits = [(self._fit(starts(*each), durations, matcher, offset is None), each) for each in readings]
+        found, (given, stamp) = max(fits, key=lambda fit: fit[0].score if fit[0] else -1)
+        if offset is None and not found and (kind == "relative" or len(offsets) > 1):
+            lacks, example = ("wall clock", "0.05s") if kind == "relative" else ("time zone", "-2h")
+            fix = f"say what to add to its times, such as --clock-offset {example}"
+            raise CgtraceError(f"{log.name} has no {lacks}, and its requests match nothing in the trace; {fix}")
         shift = found.shift if found else 0
-        return (starts + shift, given + shift, "given" if offset is not None else "estimated" if found else "assumed")
+        return (
+            starts(given, stamp) + shift,
+            given + shift,
+            "given" if offset is not None else "estimated" if found else "assumed",
+        )
 
     def _split(self, logged: Table, matcher: align.Matcher | None) -> tuple[Table, int]:
         """The requests with their parts, and how many matched a traced one."""

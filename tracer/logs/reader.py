@@ -20,7 +20,7 @@ from tracer.logs.fields import BadLineError, extract, first_lines
 from tracer.logs.formats import Format
 from tracer.logs.recognise import Layout, recognise
 from tracer.tables import Table
-from tracer.units import SECOND
+from tracer.units import SECOND, readable
 
 BLOCK = 4 << 20  # also the longest line
 MOST_REQUESTS = 20_000_000
@@ -133,7 +133,9 @@ class _Parser:
             if len(bad := np.flatnonzero(~((column >= 0) & (column < LARGEST_VALUE)))):
                 line = next(islice(first_lines(block, self._layout), rows["row"][int(bad[0])], None), 0)
                 value = rows[name][int(bad[0])]
-                raise BadLineError(line, f"has no {name}" if value is None else f"has {value[:40]!r} for a {name}")
+                raise BadLineError(
+                    line, f"has no {name}" if value is None else f"has {value[:40]!r}, not a plain {name}"
+                )
         return found | {
             "label": log.number_labels(rows["label"]) if "label" in rows.columns else np.full(len(rows), -1)
         }
@@ -171,7 +173,7 @@ def read_log(path: Path, service: str | None = None) -> Log:
     pieces = _pieces(path)
     head = next(pieces).removeprefix(BOM_UTF8)
     if otlp.MARK in head[:1000]:
-        log = Log(str(path), otlp.FORMAT, duration_unit=1)
+        log = Log(readable(path), otlp.FORMAT, duration_unit=1)
         spans, log.cut_lines = otlp.server_spans(chain([head], pieces), log.name, service)
         batches = iter(
             [
@@ -181,7 +183,7 @@ def read_log(path: Path, service: str | None = None) -> Log:
         )
     else:
         layout = recognise(str(path), head[: 1 << 20].decode(errors="replace"))
-        log = Log(str(path), layout.format)
+        log = Log(readable(path), layout.format)
         rows = b"".join(head.split(b"\n", layout.first_line)[layout.first_line :])
         batches = _read_rows(log, layout, chain([rows], pieces))
     found, count = [], 0

@@ -32,6 +32,9 @@ EPOCH_IN_SECONDS = (5e8, 5e9)
 def number(text: pl.Series) -> pl.Series:
     values = text.cast(pl.Float64, strict=False)
     if values.null_count() > text.null_count():
+        has_comma, may_be_thousands = text.str.contains(",", literal=True), text.str.contains(r"^[1-9]\d{0,2},\d{3}$")
+        if (has_comma == may_be_thousands).all() and not has_comma.all():
+            return values  # beside 56, is 1,234 more or less? It stays unread, and so gets named
         values = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     return values
 

@@ -21,6 +21,7 @@ class Header:
     cpus: int
     cgroup_version: int
     cgroup_mount: str
+    cgroup_root: str  # the cgroup at the mount point
     target: str
     target_cgroups: list[str]  # as named, or as /proc showed them at the start
     loader: str

@@ -70,7 +70,7 @@ class Charts:
         return packed | {"start": _packed(kept["start"], "f8", SECOND), "label": _packed(kept["label"], "i2")}
 
     def _bursts(self) -> Json:
-        bursts = self._evidence.pipeline.bursts.table()
+        bursts = self._evidence.bursts()
         kept = self._thinned([bursts | {"size": lengths(bursts)}], tables.size(bursts), BURSTS, "group", "delayed")
         groups, index = np.unique(kept["group"], return_inverse=True)
         packed = {"start": _packed(kept["start"], "f8", SECOND), "length": _packed(kept["size"], "f4", MS)}

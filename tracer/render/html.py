@@ -19,7 +19,6 @@ from tracer.errors import CgtraceError
 from tracer.host.containers import short_name
 from tracer.render import report, whatif
 from tracer.render.charts import Charts
-from tracer.render.layout import COMMAND
 from tracer.render.rows import origin
 from tracer.tables import Json
 from tracer.units import US, printable, show_share, show_time
@@ -39,9 +38,9 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -
 
 
 def _finding(finding: Json) -> str:
-    advice, *command = map(_text, COMMAND.split(finding["advice"], maxsplit=1))
+    advice = _text(report.advice_before_command(finding))
     evidence = f"<p>{_text(finding['text'])} <small>{finding['code']}</small></p>"
-    code = "".join(f" <code>{each}</code>" for each in command)
+    code = f"<code>{_text(finding['command'])}</code>" if finding["command"] else ""
     return f"<li>{evidence}<p><b>{advice}</b>{code}</p></li>"
 
 

@@ -10,7 +10,6 @@ import click
 from tracer.units import printable
 
 WIDEST, NARROWEST_NAME = 100, 16
-COMMAND = re.compile(r"(?<=:) (?=echo |sudo |docker |podman )")
 
 
 def width() -> int:
@@ -18,14 +17,12 @@ def width() -> int:
 
 
 def paragraph(text: str, first: str = "", rest: str = "", bold: bool = False) -> list[str]:
-    """A command after a colon gets a line of its own, unbroken, so that it can be pasted."""
-    prose, *command = COMMAND.split(printable(text), maxsplit=1)
-    prose = re.sub(r"(?<=\d) (?=(?:µs|ms|s)\b)", "\0", prose)  # a number keeps its unit
+    prose = re.sub(r"(?<=\d) (?=(?:µs|ms|s)\b)", "\0", printable(text))  # a number keeps its unit
     lines = textwrap.wrap(
         prose, width(), initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
     )
     lines = [line.replace("\0", " ") for line in lines]
-    return [click.style(line, bold=True) if bold else line for line in lines] + [f"{rest}  {each}" for each in command]
+    return [click.style(line, bold=True) if bold else line for line in lines]
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:

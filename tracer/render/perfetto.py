@@ -99,10 +99,10 @@ class _Events:
                 _slice("throttle", *self._cgroup(g, f"CPU {c}"), *span)
                 for g, c, *span in tables.rows(batch, "group", "cpu", "start", "end")
             ]
-        for batch in pieces(pipeline.bursts.table()):
+        for batch in pieces(self._evidence.bursts()):
             rows = tables.rows(batch, "group", "delayed", "start", "end")
             yield [
-                _slice("burst", *self._cgroup(g, "bursts"), *span, requests_delayed=delayed)
+                _slice("burst", *self._cgroup(g, "bursts"), *span, requests_delayed=None if delayed < 0 else delayed)
                 for g, delayed, *span in rows
             ]
         yield [

@@ -5,17 +5,24 @@ from tracer.host.containers import short_name
 from tracer.host.reservations import cpus_of
 from tracer.render.layout import page, paragraph, table
 from tracer.tables import Json
-from tracer.units import MS, SECOND, counted, show_cpus, show_share, show_time
+from tracer.units import MS, SECOND, counted, printable, show_cpus, show_share, show_time
 
 BURSTS, CGROUPS, BREAKDOWN, NAMES = 3, 6, 5, 3
 LATENCY_HEADINGS = ("REQUESTS", "COUNT", "DELAYED", "P50", "P90", "P99", "MAX", "TAIL THROTTLED")
 CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "P99", "MAX")
 
 
+def advice_before_command(finding: Json) -> str:
+    return str(finding["advice"].removesuffix(finding["command"] or ""))
+
+
 def findings(verdict: Json) -> list[str]:
     lines = []
     for each in verdict["findings"]:
-        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ") + paragraph(each["advice"], "  ", "  ")
+        lines += paragraph(f"{each['text']} [{each['code']}]", "* ", "  ")
+        lines += paragraph(advice_before_command(each), "  ", "  ")
+        if each["command"]:  # unbroken, so that it can be pasted
+            lines.append(f"    {printable(each['command'])}")
     return lines
 
 

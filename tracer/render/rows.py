@@ -69,7 +69,7 @@ def published(timeline: Timeline) -> dict[str, Iterable[Json]]:
             {"cgroup": _named(b["group"], evidence.path), "cpu": _known(b["cpu"])} | _times(b)
             for b in timeline.throttles
         ),
-        "bursts": (_transposed(describe_bursts(evidence, batch)) for batch in pieces(pipeline.bursts.table())),
+        "bursts": (_transposed(describe_bursts(evidence, batch)) for batch in pieces(evidence.bursts())),
         "waits": ({"tid": _known(b["tid"]), "cpu": _known(b["cpu"])} | _times(b, "throttled") for b in timeline.waits),
         "requests": map(requests, timeline.requests()),
         "series": _series(timeline),

@@ -1,5 +1,6 @@
 """Each rule is named after its code, and returns the evidence and the advice if it fires."""
 
+from tracer.analysis.advice import COMMAND
 from tracer.analysis.evidence import Evidence
 from tracer.analysis.findings import placement, quota, trace
 from tracer.analysis.verdict import Verdict
@@ -24,6 +25,10 @@ RULES = (
 )
 
 
+def _described(code: str, text: str, advice: str) -> Json:
+    prose, _, command = advice.partition(COMMAND)
+    return {"code": code, "text": text, "advice": prose + command, "command": command or None}
+
+
 def find(evidence: Evidence, verdict: Verdict) -> list[Json]:
-    fired = ((rule.__name__, rule(evidence, verdict)) for rule in RULES)
-    return [{"code": code, "text": found[0], "advice": found[1]} for code, found in fired if found]
+    return [_described(rule.__name__, *found) for rule in RULES if (found := rule(evidence, verdict))]

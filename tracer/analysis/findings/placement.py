@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tracer.analysis.advice import set_weight, show_weight, write_command
+from tracer.analysis.advice import COMMAND, set_weight, show_weight, write_command
 from tracer.analysis.catalog import Thread
 from tracer.analysis.evidence import Evidence
 from tracer.analysis.findings.quota import Finding
@@ -88,6 +88,6 @@ def pinned(evidence: Evidence, verdict: Verdict) -> Finding:
     return (
         f"{counted(len(confined), 'thread')} allowed only on CPU {allowed} queued for {show_time(queued)}, "
         f"while CPU {spare} was {show_share(min(idle[spare], 1))} idle.",
-        f"Widen cpuset.cpus (--cpuset-cpus, AllowedCPUs=), or the affinity: sudo taskset -apc {allowed},{spare} "
-        f"{worst.pid}",
+        f"Widen cpuset.cpus (--cpuset-cpus, AllowedCPUs=), or the affinity: {COMMAND}sudo taskset -apc "
+        f"{allowed},{spare} {worst.pid}",
     )

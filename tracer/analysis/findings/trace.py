@@ -1,5 +1,6 @@
 """What happened during the trace that bears on reading it."""
 
+import math
 from itertools import groupby
 
 from tracer.analysis.evidence import Evidence
@@ -40,7 +41,7 @@ def limit_changed(evidence: Evidence, verdict: Verdict) -> Finding:
             return (
                 f"The limit of {evidence.name(group)} changed from {shown[0]} to {shown[-1]}"
                 f"{f', in {len(shown) - 1} steps' if len(shown) > 2 else ''}; these figures mix them.",
-                f"Report on the last one alone with --from {since / 1e9:.1f}s.",
+                f"Report on the last one alone with --from {math.ceil(since / 1e8) / 10}s.",
             )
     return None
 

@@ -114,7 +114,7 @@ function draw() {
 function describe(i) {
   const start = requests.start[i], end = start + latency[i] / 1000;
   const hits = [...bursts.start.keys()].filter((b) => requests.throttled[i] > 0 && bursts.start[b] < end && bursts.start[b] + bursts.length[b] / 1000 > start);
-  const burst = (b) => `${ms(bursts.length[b])} of ${bursts.names[bursts.group[b]]} at ${bursts.start[b].toFixed(3)} s, which delayed ${bursts.delayed[b]} requests`;
+  const burst = (b) => `${ms(bursts.length[b])} of ${bursts.names[bursts.group[b]]} at ${bursts.start[b].toFixed(3)} s` + (bursts.delayed[b] < 0 ? "" : `, which delayed ${bursts.delayed[b]} requests`);
   const parts = PARTS.map((part) => `${part} ${ms(requests[part][i])}`).join(", ");
   const held = hits.length ? `Held by a burst: ${hits.slice(0, 3).map(burst).join("; ")}.` : "No burst held it.";
   return `${data.labels[requests.label[i]] ?? "The request"} at ${start.toFixed(3)} s took ${ms(latency[i])}: ${parts}. ${held}`;
