@@ -4,11 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 
 import numpy as np
 
-from tracer import tables
+from tracer import __version__, tables
 from tracer.capture.collector import Collector
 from tracer.capture.groups import GroupNames
 from tracer.capture.loaders import load_probes
@@ -42,7 +41,7 @@ class Session:
             self._held[name] = tables.take(table | {"ts": table["ts"] - self._origin}, slice(-CHUNK_RECORDS, None))
         self.ending = "stopped"
         self.header = Header(
-            cgtrace=version("cgtrace"),
+            cgtrace=__version__,
             host=os.uname().nodename,
             kernel=os.uname().release,
             cpus=len(processes.cpu_list("online")),

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from tracer import __version__
 from tracer.cli import options
 from tracer.cli.terminal import note
 from tracer.errors import CgtraceError
@@ -38,7 +39,7 @@ class LazyCommands(click.Group):
 @options.tracing
 @options.output("Also keep the recording in this file.")
 @options.as_json
-@click.version_option(package_name="cgtrace")
+@click.version_option(__version__)
 @click.pass_context
 def cgtrace(context: click.Context, /, **chosen: Any) -> None:
     """Is the CPU limit making my requests slow, by how much, and what should I change?

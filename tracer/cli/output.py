@@ -1,7 +1,6 @@
 """Output files. cgtrace often runs as root, so it never writes through a symlink."""
 
 import os
-import secrets
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -89,7 +88,7 @@ def whole(path: Path) -> Iterator[BinaryIO]:
         with growing(path, False) as stream:
             yield stream
         return
-    draft = path.with_name(f".cgtrace-{secrets.token_hex(6)}")
+    draft = path.with_name(f".cgtrace-{os.urandom(6).hex()}")
     try:
         with _opened(draft, path, os.O_CREAT | os.O_EXCL) as stream:
             yield stream
