@@ -23,6 +23,7 @@ INLINE bool is_runnable(struct task_struct *task)
 #define queue_clock(task) bpf_ktime_get_ns()
 #define BOOKED_DELAY(read, task) 0
 #define will_time_next_wait(task) false
+#define running_since(task) 0
 #define total_delay(task, clock) 0
 
 /* The loader copies them from cgroupfs. */

@@ -61,6 +61,11 @@ INLINE u64 total_delay(struct task_struct *task, u64 clock)
 	return task->sched_info.run_delay + clock - task->sched_info.last_queued;
 }
 
+INLINE u64 running_since(struct task_struct *task)
+{
+	return HAS(struct task_struct, sched_info) ? task->sched_info.last_arrival : 0;
+}
+
 INLINE void read_limits(struct cgroup_subsys_state *css, struct limits *limits)
 {
 	struct task_group *group = (void *)css;

@@ -100,6 +100,28 @@ INLINE u64 end_wait(struct task_struct *task, struct thread_slot *slot, u64 now,
 	return since_waking && since_waking < waited ? since_waking : waited;
 }
 
+/* A switch can go by without the tracepoint firing. schedstat still knows when the thread got the CPU. */
+INLINE void recover_switch_in(void *ctx, struct task_struct *task, struct thread_slot *slot,
+			      struct cpu_state *cpu, u64 arrived_at)
+{
+	u64 delay = BOOKED_DELAY(LOAD, task);
+	struct switch_record record = {
+		.ts = later_than(later_than(arrived_at, slot->stamped_at), cpu->stamped_at),
+		.kind = KIND_SWITCH,
+		.cpu = bpf_get_smp_processor_id(),
+		.next = slot->tid,
+	};
+
+	if (slot->waker != NEVER_SLEPT) {
+		record.waited = delay - slot->delay;
+		record.waker = slot->waker;
+	}
+	slot->delay = delay;
+	slot->woke_at = slot->waker = 0;
+	cpu->stamped_at = record.ts;
+	emit(ctx, &record);
+}
+
 INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *next)
 {
 	struct settings *config = ONLY_ENTRY(settings);
@@ -119,10 +141,12 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 	if (!prev_role && !next_role && !cpu->running && config->clock_offset)
 		return 0;
 
-	u64 now = later_than(monotonic_time(cpu, config, clock), cpu->stamped_at), waited = 0;
+	u64 now = monotonic_time(cpu, config, clock), waited = 0;
 
+	if (prev_role && !cpu->running && running_since(prev))
+		recover_switch_in(ctx, prev, prev_slot, cpu, now - (clock - running_since(prev)));
 	/* However the offsets err, a thread's records must stay in order. */
-	now = later_than(later_than(now, prev_slot->stamped_at), next_slot->stamped_at);
+	now = later_than(later_than(later_than(now, cpu->stamped_at), prev_slot->stamped_at), next_slot->stamped_at);
 	cpu->stamped_at = now;
 	struct switch_record record = { .ts = now, .kind = KIND_SWITCH, .cpu = bpf_get_smp_processor_id() };
 

@@ -86,8 +86,10 @@ def top(cgroup: str | None, duration: int | None, sort: str, as_json: bool) -> N
         note(f"counting in {counted(len(first[1]), 'cgroup')}; Ctrl-C ends it")
         draw = stack.enter_context(redrawing()) if sys.stdout.isatty() and not as_json else None
         end, seen = first[0] + duration if duration else None, dict(first[1])
-        while not stop() and (end is None or latest[0] < end):
+        is_stopped = False
+        while not is_stopped and (end is None or latest[0] < end):
             stop.wait_until(min(latest[0] + SECOND, end or latest[0] + SECOND))
+            is_stopped = stop()  # before the reading, so that the last one is taken after the signal
             previous, latest = latest, _snapshot(counters)
             seen = seen | latest[1] if end else latest[1]  # a bounded run also lists those that went
             if draw:

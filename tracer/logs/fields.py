@@ -84,7 +84,7 @@ def extract(block: bytes, wanted: dict[str, str], layout: Layout) -> pl.DataFram
 def first_lines(block: bytes, layout: Layout) -> Iterator[int]:
     """The line on which each row of `extract` begins."""
     if layout.format.syntax == "csv":
-        csv.field_size_limit(len(block) + 1)
+        csv.field_size_limit(1 << 30)  # vegeta logs whole bodies
         text = block.decode(errors="replace").replace("\r", " ").replace("\0", " ")
         reader = csv.reader(io.StringIO(text), delimiter=layout.separator)
         yield 0
