@@ -139,10 +139,11 @@ def test_every_format_gives_the_answer_of_the_sockets_even_when_shifted(released
     assert plain["clock_offset_ns"] - shifted["clock_offset_ns"] == pytest.approx(3 * SECOND, abs=MS)
 
 
-def test_blocks_and_gzip_change_nothing(released, tmp_path, monkeypatch):
+def test_blocks_line_ends_and_gzip_change_nothing(released, tmp_path, monkeypatch):
     text = log_text(released, "JMeter")
     whole = joined(released, tmp_path / "log", text)
     monkeypatch.setattr(reader, "BLOCK", 1000)
+    assert joined(released, tmp_path / "log", text.replace("\n", "\r")) == whole
     assert joined(released, tmp_path / "log", text) == whole
     assert joined(released, tmp_path / "log", gzip.compress(text.encode())) == whole
 

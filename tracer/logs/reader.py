@@ -172,6 +172,8 @@ def read_log(path: Path, service: str | None = None) -> Log:
         raise CgtraceError(f"there is no log file {path}; give --requests the file that the load tool wrote")
     pieces = _pieces(path)
     head = next(pieces).removeprefix(BOM_UTF8)
+    if b"\n" not in head:  # spreadsheets on a Mac can end lines with a carriage return alone
+        head, pieces = head.replace(b"\r", b"\n"), (piece.replace(b"\r", b"\n") for piece in pieces)
     if otlp.MARK in head[:1000]:
         log = Log(readable(path), otlp.FORMAT, duration_unit=1)
         spans, log.cut_lines = otlp.server_spans(chain([head], pieces), log.name, service)
