@@ -14,6 +14,7 @@ from tests.lab import CGTRACE, CPU_ROOT, IS_V2, MS, cgtrace, free_port, is_liste
 
 pytestmark = pytest.mark.kernel
 DEPLOY = Path(__file__).parents[2] / "deploy"
+on_v2_guests = pytest.mark.guest if IS_V2 else pytest.mark.kernel  # Debian 6.12 has no v1 memory controller
 GIGABYTE = 1000 << 20
 MEMORY_FILES = ("memory.low", "memory.max") if IS_V2 else ("memory.soft_limit_in_bytes", "memory.limit_in_bytes")
 
@@ -107,7 +108,7 @@ def test_the_alert_fires_on_time_stalled():
     subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alerts_test.yml")], check=True)
 
 
-@pytest.mark.guest
+@on_v2_guests
 def test_limits_totals_reservations_and_marks_the_empty(lab):
     memory_root = CPU_ROOT if IS_V2 else CPU_ROOT.with_name("memory")
     parent = lab.cgroup()

@@ -21,7 +21,7 @@ MODULES = (
     *("fscache", "netfs", "9pnet", "9pnet_virtio", "9p", "overlay"),
 )
 MOUNT_CGROUPS = {
-    1: "mount -t tmpfs none . && cd $PWD && for c in cpu memory; do mkdir $c; mount -t cgroup -o $c none $c; done",
+    1: "mount -t tmpfs none . && cd $PWD && mkdir cpu && mount -t cgroup -o cpu none cpu",
     2: "mount -t cgroup2 none . && cd $PWD && echo +cpu +memory >cgroup.subtree_control",
 }
 LONGEST_RUN = 1500
