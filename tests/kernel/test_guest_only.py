@@ -13,6 +13,7 @@ from tests.lab import MS, cgtrace, refusal, wait_until
 from tests.vm.probe import OBJECT
 from tracer.capture.hooks import CORE, Hooks
 from tracer.capture.libbpf import LibbpfProbes
+from tracer.recording.reader import Recording
 
 pytestmark = [pytest.mark.kernel, pytest.mark.only_guest]
 
@@ -67,7 +68,7 @@ def test_a_cpu_goes_offline_and_comes_back(lab, figure):
 
 @pytest.mark.guest
 def test_a_step_of_the_wall_clock_moves_nothing(lab):
-    server, log = lab.server(lab.cgroup()), lab.directory / "log.csv"
+    server = lab.server(lab.cgroup())
     lab.callback(lambda: time.clock_settime(time.CLOCK_REALTIME, time.time() - 3600))
     with lab.recording("--pid", server.pid) as recording:
         client.back_to_back(server.address, ["sleep 50"] * 10)
@@ -75,9 +76,10 @@ def test_a_step_of_the_wall_clock_moves_nothing(lab):
         timings = client.back_to_back(server.address, ["sleep 50"] * 30)
     assert recording.summary["requests"]["count"] == 40
     assert recording.summary["duration_ns"] < 60_000 * MS
-    wall = time.time_ns() - time.monotonic_ns()
-    log.write_text("start_ns,duration_ns\n" + "".join(f"{wall + start},{latency}\n" for start, latency in timings))
-    assert recording.report("--requests", log)["requests"]["matched"] == 30
+    last = recording.timeline["origin"]["monotonic_ns"] + recording.timeline["requests"][-1]["start_ns"]
+    assert last == pytest.approx(timings[-1][0], abs=20 * MS)
+    offsets = [wall - now for now, wall in (chunk.clock for chunk in Recording(recording.file).chunks())]
+    assert offsets[-1] - offsets[0] == pytest.approx(3600_000 * MS, rel=0.001)  # a log is aligned by these
 
 
 @pytest.mark.guest

@@ -25,6 +25,7 @@ MOUNT_CGROUPS = {
     2: "mount -t cgroup2 none . && cd $PWD && echo +cpu +memory >cgroup.subtree_control",
 }
 LONGEST_RUN = 1500
+CPU = "Nehalem"  # the oldest that NumPy runs on; emulating newer ones is several times slower
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def boot(guest, command):
     with tempfile.TemporaryDirectory() as work:
         qemu = [
             *("timeout", str(LONGEST_RUN), "qemu-system-x86_64", "-accel", "tcg,thread=multi", "-smp", str(guest.cpus)),
-            *("-cpu", "max", "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
+            *("-cpu", CPU, "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
             *(
                 "-kernel",
