@@ -40,8 +40,15 @@ INLINE u64 later_than(u64 time, u64 earlier)
 /* Nobody can tell yet whether the target is waiting, so the last few are kept in case. */
 INLINE void remember_holder(struct cpu_state *cpu, struct task_struct *task, u32 tid, u64 clock)
 {
-	struct holder *holder = &cpu->holders[cpu->holder_count++ % RECENT_HOLDERS];
+	struct holder *holder = &cpu->holders[(cpu->holder_count - 2) % RECENT_HOLDERS];
 
+	/* Brief interruptions would soon push the start of a long wait out of the list. */
+	if (holder->tid == tid && cpu->switched_at - holder->until < NOTABLE_WAIT) {
+		holder->until = clock;
+		cpu->holder_count--;
+		return;
+	}
+	holder = &cpu->holders[cpu->holder_count++ % RECENT_HOLDERS];
 	holder->tid = tid;
 	holder->since = cpu->switched_at;
 	holder->until = clock;
