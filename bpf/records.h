@@ -243,6 +243,7 @@ struct settings {
 	u32 target_group;
 	u32 target_is_unified;
 	u32 untracked; /* processes or groups for which a table had no room */
+	u64 holders_wanted; /* a bit for each CPU that should report its recent holders */
 	u64 makes_calls; /* the target has sent on a connection of its own */
 	u64 clock_offset; /* for a CPU that has none of its own yet */
 };

@@ -5,6 +5,8 @@
 enum {
 	/* Shorter waits are not worth naming a culprit for. */
 	NOTABLE_WAIT = 100000,
+	LONG_WAIT = 10000000,
+	HOLDER_MEMORY = 2000000000,
 	LARGEST_KERNEL_STACK = 65536,
 	CLOCK_SAMPLING = 1000000,
 	DRIFT_BITS = 14, /* 61 parts in a million */
@@ -145,7 +147,9 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 	if (prev_tid && !prev_role)
 		remember_holder(cpu, prev, prev_tid, clock);
 	cpu->switched_at = clock;
-	if (!prev_role && !next_role && !cpu->running && config->clock_offset)
+	u64 flush = config->holders_wanted ? config->holders_wanted & 1ULL << bpf_get_smp_processor_id() % 64 : 0;
+
+	if (!prev_role && !next_role && !cpu->running && config->clock_offset && !flush)
 		return 0;
 
 	u64 now = monotonic_time(cpu, config, clock), waited = 0;
@@ -185,8 +189,10 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 	cpu->running_role = next_role;
 	if (record.prev || record.next)
 		emit(ctx, &record);
-	if (next_role == ROLE_TARGET && waited >= NOTABLE_WAIT)
-		report_holders(ctx, next, cpu, now, clock, waited);
+	if (flush)
+		config->holders_wanted &= ~flush;
+	if (flush || (next_role == ROLE_TARGET && waited >= NOTABLE_WAIT))
+		report_holders(ctx, next, cpu, now, clock, flush ? HOLDER_MEMORY : waited);
 	return 0;
 }
 
@@ -232,6 +238,13 @@ INLINE int on_migrate(void *ctx, struct task_struct *task, u32 to_cpu)
 	record.cpu = QUEUED_ON(task);
 	record.ts = bpf_ktime_get_ns();
 	emit(ctx, &record);
+
+	struct settings *config = ONLY_ENTRY(settings);
+	struct thread_slot *slot = slot_of(record.tid);
+
+	/* Only the CPU that it leaves knows whom it waited for there. */
+	if (config && slot && record.ts > slot->stamped_at + LONG_WAIT)
+		config->holders_wanted |= 1ULL << record.cpu % 64;
 	return 0;
 }
 

@@ -58,7 +58,10 @@ def low_weight(evidence: Evidence, verdict: Verdict) -> Finding:
         if (rivals := _rivals(evidence, own, other)) and rivals[1] >= HEAVIER * evidence.limits(rivals[0]).shares:
             outweighed.append((delay, name, other, *rivals))
     delay = sum(each[0] for each in outweighed)
-    if not outweighed or delay < NOTABLE_DELAY_SHARE * evidence.usage.target["runqueue"]:
+    # The probes keep only a CPU's last few holders, so part of a long wait can go unnamed.
+    named, target = evidence.neighbours.delays.total(), evidence.usage.target
+    enough = max(NOTABLE_DELAY_SHARE * named, min(NOTABLE_DELAY_SHARE * target["runqueue"], target["running"]))
+    if not outweighed or delay < enough:
         return None
     (_, name, other, mine, theirs), header = outweighed[0], evidence.header
     return (
