@@ -33,8 +33,8 @@ INLINE bool is_runnable(struct task_struct *task)
 		return false;
 	if (HAS(struct task_struct, is_blocked) && task->is_blocked)
 		return false;
-	/* An int in most kernels, a byte in some; its values fit the first byte. */
-	return *((u8 *)task + OFFSET(struct task_struct, on_rq));
+	/* An int in most kernels, and a byte in 7.3. */
+	return PEEK(task, on_rq);
 }
 
 INLINE u64 queue_clock(struct task_struct *task)
