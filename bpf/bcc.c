@@ -14,7 +14,9 @@
 #include "bcc_throttles.h"
 #include "scheduler.h"
 #include "socket_table.h"
+#include "socket_kinds.h"
 #include "calls.h"
+#include "arrivals.h"
 #include "sockets.h"
 #include "bcc_sockets.h"
 
@@ -29,7 +31,7 @@ int sched_process_exit(void *ctx) { return on_exit(ctx, ARG(0)); }
 int task_rename(void *ctx) { return on_rename(ctx, ARG(0), ARG(1)); }
 int sk_data_ready(void *ctx) { return on_data_ready(ctx, ARG(0)); }
 int sock_recv_length(void *ctx) { return on_read(ctx, ARG(0), NUMBER(1), NUMBER(2)); }
-int sock_send_length(void *ctx) { return on_send(ctx, ARG(0), NUMBER(1)); }
+int sock_send_length(void *ctx) { return on_send(ctx, ARG(0), NUMBER(1), false); }
 int inet_sock_set_state(void *ctx) { return on_state_change(ctx, ARG(0), NUMBER(2)); }
 
 int before_walk(struct pt_regs *ctx) { return on_walk_start(); }

@@ -8,6 +8,7 @@
 #include <linux/pid_namespace.h>
 #include <linux/tcp.h>
 #include <linux/udp.h>
+#include <linux/ipv6.h>
 #include <net/af_unix.h>
 
 /* BCC links no calls between functions. */
@@ -28,6 +29,8 @@
 		bpf_probe_read_kernel(&value_, sizeof((pointer)->field), (void *)&(pointer)->field); \
 		(typeof((pointer)->field))value_;                                      \
 	})
+#define OFFSET(type, field) __builtin_offsetof(type, field)
+#define SIZE_OF(type) sizeof(type)
 #define LOAD(pointer, field) PEEK(pointer, field)
 #define ADDRESS(pointer) ({ u64 address_ = 0; void *copy_ = (pointer); bpf_probe_read_kernel(&address_, 8, &copy_); address_; })
 #define POINTER_VALUE(pointer, field) ((u64)PEEK(pointer, field))

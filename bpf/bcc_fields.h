@@ -12,7 +12,7 @@ INLINE u32 group_id(struct cgroup_subsys_state *css)
 
 INLINE bool is_runnable(struct task_struct *task)
 {
-#ifdef HAS_SCHED_DELAYED
+#ifdef HAS_SCHED_DELAYED /* 152e11f6df29 ("sched/fair: Implement delayed dequeue"), 6.12 */
 	if (PEEK(task, se.sched_delayed))
 		return false;
 #endif
@@ -47,15 +47,21 @@ INLINE u8 socket_locks(struct sock *sk)
 }
 
 #define socket_drops(sk) ((u32)PEEK(sk, sk_drops.counter))
-#define SOCKET_PROTOCOL(sk) PEEK(sk, sk_protocol)
-#define SOCKET_TYPE(sk) PEEK(sk, sk_type)
 #define SOCKET_LOCKS(sk) socket_locks(sk)
 #define AS_TCP(sk) ((struct tcp_sock *)(sk))
 #define HAS_UNIX_SOCKETS true
+#define HAS_IPV6 true
+/* MPTCP's structs are private too. */
+#define is_mptcp_server(sk) false
+#define only_subflow(sk) ((struct tcp_sock *)NULL)
+#define MPTCP_COUNT(sk, field) 0
+#define mptcp_readers_queue(sk) 0
+#define policy_of(task) PEEK(task, policy)
 #define ROOT_CSS(task, group) PEEK(PEEK(task, cgroups), subsys[cpu_cgrp_id])
 #define QUEUED_ON(task) queued_on(task)
 #define LOAD_COMM(words, task) bpf_probe_read_kernel(words, sizeof(words), &(task)->comm)
 
+/* bcf9033e5449 ("sched: move CPU field back into thread_info if THREAD_INFO_IN_TASK=y"), 5.16. */
 INLINE u32 queued_on(struct task_struct *task)
 {
 #ifdef HAS_TASK_CPU

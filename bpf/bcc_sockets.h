@@ -22,5 +22,5 @@ INLINE int on_socket_return(void *ctx, int result, bool is_read)
 	struct sock *sk = PEEK((struct socket *)call->socket, sk);
 
 	call->socket = 0;
-	return is_read ? on_read(ctx, sk, result, call->flags) : on_hooked_send(ctx, sk, result);
+	return is_read ? on_read(ctx, sk, result, call->flags) : on_send(ctx, sk, result, true);
 }

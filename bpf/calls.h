@@ -6,20 +6,20 @@ enum { NOTABLE_CALL = 1000000 };
 
 INLINE void on_call_sent(struct socket_state *state)
 {
-	struct settings *config = ONLY_ENTRY(settings);
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
 
-	if (!state || !config)
+	if (!shared)
 		return;
-	if (!config->makes_calls)
-		config->makes_calls = true;
+	if (!shared->makes_calls)
+		shared->makes_calls = true;
 	state->asked_at = bpf_ktime_get_ns();
 	state->arrived_at = 0;
 }
 
 INLINE void on_reply_arrived(struct sock *sk)
 {
-	struct settings *config = ONLY_ENTRY(settings);
-	struct socket_state *state = config && config->makes_calls ? known_socket(sk) : NULL;
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
+	struct socket_state *state = shared && shared->makes_calls ? known_socket(sk) : NULL;
 
 	if (state && state->asked_at && !state->arrived_at)
 		state->arrived_at = bpf_ktime_get_ns();

@@ -11,7 +11,9 @@
 #include "throttles.h"
 #include "scheduler.h"
 #include "socket_table.h"
+#include "socket_kinds.h"
 #include "calls.h"
+#include "arrivals.h"
 #include "sockets.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -27,28 +29,30 @@ TRACEPOINT(sched_process_fork, on_fork(ctx, ARG(0), ARG(1)))
 TRACEPOINT(sched_process_exit, on_exit(ctx, ARG(0)))
 TRACEPOINT(task_rename, on_rename(ctx, ARG(0), ARG(1)))
 TRACEPOINT(hrtimer_expire_entry, on_timer_entry(ctx, ctx[0]))
-TRACEPOINT(hrtimer_expire_exit, on_timer_exit(ctx))
+TRACEPOINT(hrtimer_expire_exit, on_timer_exit(ctx, ctx[0]))
 TRACEPOINT(sk_data_ready, on_data_ready(ctx, ARG(0)))
 TRACEPOINT(sock_recv_length, on_read(ctx, ARG(0), ctx[1], ctx[2]))
-TRACEPOINT(sock_send_length, on_send(ctx, ARG(0), ctx[1]))
+TRACEPOINT(sock_send_length, on_send(ctx, ARG(0), ctx[1], false))
+TRACEPOINT(tcp_rcv_space_adjust, on_tcp_data_taken(ctx, ARG(0)))
 TRACEPOINT(inet_sock_set_state, on_state_change(ctx, ARG(0), ctx[2]))
 
 SEC("iter/task") int census(struct bpf_iter__task *ctx)
 {
-	struct task_struct *task = ctx->task;
+	struct task_struct *task = LOAD(ctx, task);
 
 	return task ? on_census(ctx, task) : 0;
 }
 
 /*
- * Before 6.3 sockets have no tracepoints. These functions are called through
- * pointers, so they are never inlined, and their arguments have not changed.
+ * Sockets have tracepoints since 40e0b0908142 ("net/sock: Introduce trace_sk_data_ready()") and
+ * 6e6eda44b939 ("sock: add tracepoint for send recv length"), 6.3. Before that, these functions
+ * serve. They are called through pointers, so they are never inlined.
  */
-#define SOCK_OF(n) (((struct socket *)ctx[n])->sk)
+#define SOCK_OF(n) LOAD((struct socket *)ctx[n], sk)
 #define AFTER_READ(name) \
 	SEC("fexit/" #name) int name(u64 *ctx) { return on_read(ctx, SOCK_OF(0), ctx[4], ctx[3]); }
 #define AFTER_SEND(name, result) \
-	SEC("fexit/" #name) int name(u64 *ctx) { return on_hooked_send(ctx, SOCK_OF(0), ctx[result]); }
+	SEC("fexit/" #name) int name(u64 *ctx) { return on_send(ctx, SOCK_OF(0), ctx[result], true); }
 
 SEC("fentry/sock_def_readable") int sock_def_readable(u64 *ctx)
 {
@@ -61,5 +65,10 @@ AFTER_READ(unix_stream_recvmsg)
 AFTER_SEND(inet_sendmsg, 3)
 AFTER_SEND(inet6_sendmsg, 3)
 AFTER_SEND(unix_stream_sendmsg, 3)
+
+/*
+ * sendfile() and splice() go past all of the above until
+ * dc97391e6610 ("sock: Remove ->sendpage*() in favour of sendmsg(MSG_SPLICE_PAGES)"), 6.5.
+ */
 AFTER_SEND(inet_sendpage, 5)
 AFTER_SEND(unix_stream_sendpage, 5)

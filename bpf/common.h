@@ -3,6 +3,7 @@
 #pragma once
 
 #define ONLY_ENTRY(map) ({ u32 zero_ = 0; LOOKUP(map, &zero_); })
+#define ADD(counter, amount) ((void)__sync_fetch_and_add(&(counter), amount))
 #define BARRIER() asm volatile("" ::: "memory")
 #define BARRIER_ON(value) asm volatile("" : "+r"(value))
 
@@ -10,6 +11,7 @@ enum {
 	THREAD_SLOTS = 65536,
 	MAX_THROTTLED_CPUS = 512,
 	MAX_CGROUP_DEPTH = 16,
+	FIRST_NORMAL_PRIORITY = 100, /* MAX_RT_PRIO */
 };
 
 struct limits {

@@ -54,36 +54,4 @@ struct {
 #define DELETE(map, key) bpf_map_delete_elem(&map, key)
 #define OUTPUT(ctx, data, size) bpf_perf_event_output(ctx, &events, 0xffffffffULL, data, size)
 
-#define FIELD_SIZE(field) __builtin_preserve_field_info(field, 1)
-#define HAS(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
-#define OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
-
-/* A plain load, for pointers that the verifier can trace from a hook's arguments. */
-#define LOAD(pointer, field) ((pointer)->field)
-
-/* A helper call, for any pointer. Little-endian, so a narrower field reads true. */
-#define PEEK(pointer, field)                                                              \
-	({                                                                                \
-		u64 value_ = 0;                                                           \
-		bpf_probe_read_kernel(&value_, FIELD_SIZE((pointer)->field), &(pointer)->field); \
-		(typeof((pointer)->field))value_;                                         \
-	})
-
-/* For a field that is a bit in some kernels and a whole integer in others. */
-#define PEEK_BITS(pointer, field)                                                          \
-	({                                                                                 \
-		u64 value_ = 0;                                                            \
-		bpf_probe_read_kernel(&value_, FIELD_SIZE((pointer)->field),               \
-				      (char *)(pointer) + __builtin_preserve_field_info((pointer)->field, 0)); \
-		value_ <<= __builtin_preserve_field_info((pointer)->field, 4);             \
-		value_ >> __builtin_preserve_field_info((pointer)->field, 5);              \
-	})
-
-/* The verifier allows no arithmetic on a typed pointer, but a difference is a number. */
-#define ADDRESS(pointer)                                          \
-	({                                                        \
-		u64 address_ = (u64)(pointer), origin_ = (u64)&events; \
-		asm volatile("%0 -= %1" : "+r"(address_) : "r"(origin_)); \
-		address_;                                         \
-	})
-#define POINTER_VALUE(pointer, field) ADDRESS((pointer)->field)
+#include "core_reads.h"

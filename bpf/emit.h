@@ -10,6 +10,10 @@ INLINE void count_dropped(u64 records)
 		batch->header.dropped += records;
 }
 
+/*
+ * The reader copies part-filled batches while they are written. On arm64 it can see these stores in any
+ * order, and BPF there has no barrier before 5.18. So it takes a copy only if the checksum fits.
+ */
 INLINE void emit(void *ctx, void *record)
 {
 	struct batch *batch = ONLY_ENTRY(batches);
@@ -23,21 +27,28 @@ INLINE void emit(void *ctx, void *record)
 	}
 	batch->header.busy = true;
 	BARRIER();
+	struct any_record copy = *(struct any_record *)record;
 	u64 count = batch->header.count;
 
 	if (count < BATCH_RECORDS)
-		batch->records[count] = *(struct any_record *)record;
-	/* The reader copies part-filled batches, so the count follows the record. */
-	BARRIER();
+		batch->records[count] = copy;
+	batch->header.checksum += copy.words[0] + copy.words[1] + copy.words[2] + copy.words[3];
 	batch->header.count = ++count;
 	if (count >= BATCH_RECORDS) {
 		batch->header.kind = KIND_BATCH;
-		/* A failure shows as a jump in `first`. */
-		OUTPUT(ctx, batch, sizeof(*batch));
+		batch->header.follows_loss = OUTPUT(ctx, batch, sizeof(*batch)) != 0;
 		batch->header.count = 0;
-		BARRIER();
 		batch->header.first += count;
+		batch->header.checksum = batch->header.first + batch->header.follows_loss;
 	}
 	BARRIER();
 	batch->header.busy = false;
+}
+
+INLINE void count_untracked(void)
+{
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
+
+	if (shared)
+		ADD(shared->untracked, 1);
 }

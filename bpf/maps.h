@@ -32,6 +32,7 @@ struct holder {
 	u64 group;
 	u64 comm[2];
 	u32 tid;
+	s32 priority;
 };
 
 struct throttled_queue {
@@ -50,8 +51,10 @@ struct cpu_state {
 	u64 clock_offset_at;
 	u64 clock_was_late;
 	u64 holder_count;
-	u32 sighting_count;
-	u32 timer_queue_count;
+	u32 switch_sighting_count;
+	u32 timer_sighting_count;
+	u64 timer_queue_count;
+	u64 timer; /* whose queues those are */
 	u64 timer_link;
 	u64 unnamed_group;
 	u64 knows_own_queue; /* this and the next two serve BCC's kprobes */
@@ -62,7 +65,9 @@ struct cpu_state {
 	struct holder holders[RECENT_HOLDERS];
 	u64 queue_signatures[QUEUE_SLOTS];
 	struct throttled_queue timer_queues[MAX_THROTTLED_CPUS];
-	struct queue_record sightings[MAX_THROTTLED_CPUS];
+	/* Apart, because under PREEMPT_RT the timers run in a thread, which a switch can interrupt. */
+	struct queue_record switch_sightings[MAX_CGROUP_DEPTH];
+	struct queue_record timer_sightings[MAX_THROTTLED_CPUS];
 };
 
 struct known_group {
@@ -73,14 +78,21 @@ struct known_group {
 
 struct socket_state {
 	u64 arrived_at; /* of the oldest unread data */
+	u64 taken_at; /* when data arrived that is gone without a read being seen */
+	u64 reported_at; /* stamps up to this one are accounted for */
 	u64 asked_at; /* outbound: when the call was sent */
 	u64 last_arrival;
 	u32 last_sequence;
 	u32 later_messages;
-	u32 sequence; /* TCP: where that data ends */
+	u32 sequence; /* TCP: where that data ends. MPTCP: where it starts */
+	u32 written; /* TCP: how far the server had written when that data arrived */
+	u32 taken_written; /* the same for `taken_at` */
+	u32 peer; /* Unix: the id of the other end */
 	u32 id; /* set once the target has served it */
 	u32 drops;
-	u32 is_client;
+	u8 transport; /* 0 for an outbound socket */
+	u8 is_client;
+	u8 shows_reads; /* a read hook has fired for it */
 };
 
 struct served_port {
@@ -89,10 +101,11 @@ struct served_port {
 };
 
 MAP(settings, array, u32, struct settings, 1);
+MAP(shared_state, array, u32, struct shared_state, 1);
 MAP(batches, percpu_array, u32, struct batch, 1);
 MAP(cpus, percpu_array, u32, struct cpu_state, 1);
 MAP(threads, array, u32, struct thread_slot, THREAD_SLOTS);
 MAP(members, hash, u32, u32, 32768);
 MAP(groups, lru_hash, u32, struct known_group, 16384);
 MAP(sockets, lru_hash, u64, struct socket_state, 131072);
-MAP(ports, lru_hash, struct served_port, u32, 4096);
+MAP(ports, lru_hash, struct served_port, u64, 4096); /* when its traffic was last reported */

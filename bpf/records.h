@@ -30,6 +30,7 @@ enum {
 	KIND_GROUP = 13,
 	KIND_BATCH = 14,
 	KIND_CALL = 15,
+	KIND_TRAFFIC = 16,
 };
 
 /* What a thread does after a switch, or is doing when first seen. */
@@ -53,6 +54,15 @@ enum {
 	QUEUE_HAS_TOTAL = 8,
 	QUEUE_MAY_BE_EMPTY = 16, /* this kernel counts throttles that hold no task */
 	QUEUE_HAS_ROUGH_TOTAL = 32, /* on a clock that slows down with the CPU */
+};
+
+/* The kernel's own numbers. CPU limits hold no thread of the last four. */
+enum {
+	POLICY_NORMAL = 0,
+	POLICY_FIFO = 1,
+	POLICY_RR = 2,
+	POLICY_DEADLINE = 6,
+	POLICY_EXT = 7,
 };
 
 enum {
@@ -112,7 +122,7 @@ struct period_record {
 struct holder_record {
 	u64 ts;
 	u8 kind;
-	u8 _a;
+	u8 is_real_time;
 	u16 cpu;
 	u32 tid;
 	u32 group;
@@ -147,7 +157,7 @@ struct read_record {
 	u16 port;
 	u32 socket;
 	u32 tid;
-	u16 bytes; /* saturates */
+	u16 bytes; /* saturates; 0 if the read was not seen, and `ts` is that of the send that gave it away */
 	u16 left; /* datagrams still queued; on a stream, later messages read with the first */
 	u64 unread; /* since the data arrived; 0 if that was not seen */
 };
@@ -195,6 +205,17 @@ struct drops_record {
 	u64 _b;
 };
 
+/* The target takes data from a port, on a kernel where that may go untimed. */
+struct traffic_record {
+	u64 ts;
+	u8 kind;
+	u8 transport;
+	u16 port;
+	u32 _a;
+	u64 _b;
+	u64 _c;
+};
+
 /* The two records below are rare and long, and travel outside batches. */
 
 struct thread_record {
@@ -231,22 +252,33 @@ struct batch_header {
 	u64 first; /* how many records this CPU made before */
 	u8 kind;
 	u8 busy;
-	u16 _a;
+	u16 follows_loss; /* the last batch found no room in the buffer */
 	u32 count;
 	u64 dropped; /* records that could join neither a batch nor the buffer */
-	u64 _b;
+	u64 checksum; /* `first`, `follows_loss` and every word of the records, added up */
 };
 
+enum {
+	MAX_CPUS = 8192,
+};
+
+/* Only Python writes these. */
 struct settings {
 	u32 epoch; /* a change makes every thread be looked at afresh */
 	u32 pid_namespace;
 	u32 own_pid;
 	u32 target_group;
 	u32 target_is_unified;
-	u32 untracked; /* processes or sockets for which a table had no room */
-	u64 holders_wanted; /* a bit for each CPU that should report its recent holders */
+	u32 _a;
+};
+
+/* Only the probes write these. */
+struct shared_state {
+	u64 epoch; /* adds to that of the settings */
+	u64 untracked; /* processes or sockets for which a table had no room */
 	u64 makes_calls; /* the target has sent on a connection of its own */
 	u64 clock_offset; /* for a CPU that has none of its own yet */
+	u8 holders_wanted[MAX_CPUS]; /* that CPU should report its recent holders */
 };
 
 /* For `top`, whose counters are never recorded. */
@@ -263,6 +295,7 @@ struct group_counters {
 	u64 watched_since;
 	u64 timers_watched_at;
 	u64 cpu;
+	u64 exempt_cpu; /* the part under policies that limits do not hold */
 	u64 waited;
 	u64 stalled;
 	u64 bursts;

@@ -20,7 +20,7 @@ enum {
  * moved onto CLOCK_MONOTONIC. That clock can lag but not lead, so the least
  * offset seen is the true one, give or take drift.
  */
-INLINE u64 monotonic_time(struct cpu_state *cpu, struct settings *config, u64 clock)
+INLINE u64 monotonic_time(struct cpu_state *cpu, struct shared_state *shared, u64 clock)
 {
 	u64 elapsed = clock - cpu->clock_offset_at;
 
@@ -32,8 +32,8 @@ INLINE u64 monotonic_time(struct cpu_state *cpu, struct settings *config, u64 cl
 		cpu->clock_offset += lag < drift || has_moved ? lag : drift;
 		cpu->clock_was_late = lag > USUAL_LAG && !has_moved;
 		cpu->clock_offset_at = clock;
-		if (!config->clock_offset)
-			config->clock_offset = cpu->clock_offset | 1;
+		if (!shared->clock_offset)
+			shared->clock_offset = cpu->clock_offset | 1;
 	}
 	return clock + cpu->clock_offset;
 }
@@ -59,6 +59,7 @@ INLINE void remember_holder(struct cpu_state *cpu, struct task_struct *task, u32
 	holder->since = cpu->switched_at;
 	holder->until = clock;
 	holder->group = (u64)LOAD(task, sched_task_group);
+	holder->priority = LOAD(task, prio);
 	LOAD_COMM(holder->comm, task);
 }
 
@@ -69,6 +70,7 @@ RARE void report_holder(void *ctx, struct task_struct *target, struct cpu_state 
 	struct holder_record record = {
 		.ts = ts,
 		.kind = KIND_HOLDER,
+		.is_real_time = holder->priority < FIRST_NORMAL_PRIORITY,
 		.cpu = bpf_get_smp_processor_id(),
 		.tid = holder->tid,
 		.group = group_id(css),
@@ -109,7 +111,7 @@ INLINE u64 end_wait(struct task_struct *task, struct thread_slot *slot, u64 now,
 	if (!total)
 		return since_waking;
 	slot->delay = total;
-	/* Since 6.12 schedstat can count a migrated sleeper's sleep as waiting. */
+	/* With delayed dequeue, schedstat can count a migrated sleeper's sleep as waiting. */
 	return since_waking && since_waking < waited ? since_waking : waited;
 }
 
@@ -137,33 +139,34 @@ INLINE void recover_switch_in(void *ctx, struct task_struct *task, struct thread
 
 INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *next)
 {
-	struct settings *config = ONLY_ENTRY(settings);
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
 	struct cpu_state *cpu = ONLY_ENTRY(cpus);
-	u32 prev_tid = LOAD(prev, pid), next_tid = LOAD(next, pid);
+	u32 prev_tid = LOAD(prev, pid), next_tid = LOAD(next, pid), epoch = current_epoch();
 	struct thread_slot *prev_slot = slot_of(prev_tid), *next_slot = slot_of(next_tid);
 
-	if (!config || !cpu || !prev_slot || !next_slot)
+	if (!shared || !cpu || !prev_slot || !next_slot)
 		return 0;
-	u32 prev_role = prev_tid ? role_of(ctx, prev, prev_tid, prev_slot, config, STATE_RUNNING) : 0;
-	u32 next_role = next_tid ? role_of(ctx, next, next_tid, next_slot, config, STATE_RUNNABLE) : 0;
+	u32 prev_role = prev_tid ? role_of(ctx, prev, prev_tid, prev_slot, epoch, STATE_RUNNING) : 0;
+	u32 next_role = next_tid ? role_of(ctx, next, next_tid, next_slot, epoch, STATE_RUNNABLE) : 0;
 	u64 clock = queue_clock(next);
 
 	if (prev_tid && !prev_role)
 		remember_holder(cpu, prev, prev_tid, clock);
 	cpu->switched_at = clock;
-	u64 flush = config->holders_wanted ? config->holders_wanted & 1ULL << bpf_get_smp_processor_id() % 64 : 0;
+	u32 number = bpf_get_smp_processor_id();
+	bool flush = shared->holders_wanted[number % MAX_CPUS];
 
-	if (!prev_role && !next_role && !cpu->running && config->clock_offset && !flush)
+	if (!prev_role && !next_role && !cpu->running && shared->clock_offset && !flush)
 		return 0;
 
-	u64 now = monotonic_time(cpu, config, clock), waited = 0;
+	u64 now = monotonic_time(cpu, shared, clock), waited = 0;
 
 	if (prev_role && !cpu->running && running_since(prev))
 		recover_switch_in(ctx, prev, prev_slot, cpu, now - (clock - running_since(prev)));
 	/* However the offsets err, a thread's records must stay in order. */
 	now = later_than(later_than(later_than(now, cpu->stamped_at), prev_slot->stamped_at), next_slot->stamped_at);
 	cpu->stamped_at = now;
-	struct switch_record record = { .ts = now, .kind = KIND_SWITCH, .cpu = bpf_get_smp_processor_id() };
+	struct switch_record record = { .ts = now, .kind = KIND_SWITCH, .cpu = number };
 
 	if (prev_role || cpu->running) {
 		record.prev = cpu->running ?: prev_tid;
@@ -194,7 +197,7 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 	if (record.prev || record.next)
 		emit(ctx, &record);
 	if (flush)
-		config->holders_wanted &= ~flush;
+		shared->holders_wanted[bpf_get_smp_processor_id() % MAX_CPUS] = false;
 	if (flush || (next_role == ROLE_TARGET && waited >= NOTABLE_WAIT))
 		report_holders(ctx, next, cpu, now, clock, flush ? HOLDER_MEMORY : waited);
 	return 0;
@@ -216,11 +219,10 @@ INLINE bool in_interrupt_context(void *ctx, struct cpu_state *cpu)
 
 INLINE int on_waking(void *ctx, struct task_struct *task)
 {
-	struct settings *config = ONLY_ENTRY(settings);
 	u32 tid = LOAD(task, pid);
 	struct thread_slot *slot = slot_of(tid);
 
-	if (!config || !slot || !role_of(ctx, task, tid, slot, config, STATE_ASLEEP))
+	if (!slot || !role_of(ctx, task, tid, slot, current_epoch(), STATE_ASLEEP))
 		return 0;
 	struct cpu_state *cpu = ONLY_ENTRY(cpus);
 
@@ -243,28 +245,27 @@ INLINE int on_migrate(void *ctx, struct task_struct *task, u32 to_cpu)
 	record.ts = bpf_ktime_get_ns();
 	emit(ctx, &record);
 
-	struct settings *config = ONLY_ENTRY(settings);
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
 	struct thread_slot *slot = slot_of(record.tid);
 
 	/* Only the CPU that it leaves knows whom it waited for there. */
-	if (config && slot && record.ts > slot->stamped_at + LONG_WAIT)
-		config->holders_wanted |= 1ULL << record.cpu % 64;
+	if (shared && slot && record.ts > slot->stamped_at + LONG_WAIT)
+		shared->holders_wanted[record.cpu % MAX_CPUS] = true;
 	return 0;
 }
 
 /* Finds threads that never switch: those asleep, spinning or throttled when the trace starts. */
 INLINE int on_census(void *ctx, struct task_struct *task)
 {
-	struct settings *config = ONLY_ENTRY(settings);
 	u32 tid = LOAD(task, pid);
 	struct thread_slot *slot = slot_of(tid);
 
-	if (!config || !slot || LOAD(task, exit_state))
+	if (!slot || LOAD(task, exit_state))
 		return 0;
 	u8 state = PEEK(task, on_cpu) ? STATE_RUNNING : is_runnable(task) ? STATE_RUNNABLE : STATE_ASLEEP;
 
 	/* Limits and weights change with no event. */
-	if (role_of(ctx, task, tid, slot, config, state) == ROLE_TARGET && tid == (u32)LOAD(task, tgid))
+	if (role_of(ctx, task, tid, slot, current_epoch(), state) == ROLE_TARGET && tid == (u32)LOAD(task, tgid))
 		describe_ancestry(ctx, cpu_css(task, PEEK(task, sched_task_group)), true, bpf_ktime_get_ns());
 	return 0;
 }

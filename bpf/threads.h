@@ -19,10 +19,10 @@ SHARED u32 local_number(u64 address, u32 namespace)
 {
 	struct pid *pid = (void *)address;
 	u32 depth = PEEK(pid, level);
-	char *numbers = (char *)&pid->numbers[0];
+	char *numbers = (char *)pid + OFFSET(struct pid, numbers);
 
 	for (u32 level = 0; level < MAX_PID_NESTING; level++) {
-		struct upid *number = (void *)(numbers + level * 2 * sizeof(u64));
+		struct upid *number = (void *)(numbers + level * SIZE_OF(struct upid));
 
 		/* Tested here because, as part of the loop's bound, it defeats the verifier of 6.1. */
 		BARRIER_ON(depth);
@@ -43,11 +43,11 @@ SHARED int prepare_group_record(u64 address, u32 above_target, u64 now)
 	struct cgroup_subsys_state *css = (void *)address;
 	u32 id = group_id(css);
 	struct known_group *before = LOOKUP(groups, &id), known = {};
-	struct settings *config = ONLY_ENTRY(settings);
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
 	struct cpu_state *cpu = ONLY_ENTRY(cpus);
 	struct limits limits = {};
 
-	if (!config || !cpu || cpu->group_record_busy)
+	if (!shared || !cpu || cpu->group_record_busy)
 		return false;
 	if (before)
 		known = *before;
@@ -61,11 +61,12 @@ SHARED int prepare_group_record(u64 address, u32 above_target, u64 now)
 	known.above_target |= above_target;
 	if (known.above_target)
 		watch_timers(css, id);
-	if (known.above_target && limits.quota && !known.limits_target) {
-		known.limits_target = true;
-		config->epoch++; /* threads passed over so far may share this limit */
-	}
+	bool is_new_limit = known.above_target && limits.quota && !known.limits_target;
+
+	known.limits_target |= is_new_limit;
 	UPDATE(groups, &id, &known);
+	if (is_new_limit)
+		ADD(shared->epoch, 1); /* threads passed over so far may share it */
 
 	struct group_record *record = &cpu->group_record;
 
@@ -163,7 +164,7 @@ RARE long describe_thread(void *ctx, struct task_struct *task, struct sighting *
 		.local_pid = local_id(PEEK(task, group_leader), namespace),
 		.group = seen->group,
 		.cpu = PEEK(task, wake_cpu),
-		.policy = PEEK(task, policy),
+		.policy = policy_of(task),
 	};
 
 	bpf_probe_read_kernel_str(record.comm, sizeof(record.comm), &task->comm);
@@ -202,19 +203,28 @@ INLINE struct thread_slot *slot_of(u32 tid)
 	return LOOKUP(threads, &index);
 }
 
-INLINE u64 identity_of(struct task_struct *task, u32 tid, struct settings *config)
+INLINE u32 current_epoch(void)
 {
-	u64 place = POINTER_VALUE(task, sched_task_group) + (POINTER_VALUE(task, cgroups) << 7);
-	u64 rest = (u64)config->epoch << 42 ^ (u64)tid << 20 ^ LOAD(task, nr_cpus_allowed);
+	struct settings *config = ONLY_ENTRY(settings);
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
+
+	return config && shared ? config->epoch + shared->epoch : 0;
+}
+
+/* A hash of all that a thread's description depends on. */
+INLINE u64 identity_of(struct task_struct *task, u32 tid, u32 epoch)
+{
+	u64 place = POINTER_VALUE(task, sched_task_group) + (POINTER_VALUE(task, cgroups) << 7) +
+		    (POINTER_VALUE(task, sched_class) << 29);
+	u64 rest = (u64)epoch << 42 ^ (u64)tid << 20 ^ LOAD(task, nr_cpus_allowed);
 
 	return (place ^ rest * 0x9e3779b97f4a7c15ULL) << 2;
 }
 
 /* `state` is reported only if this turns out to be the first sight of the thread. */
-INLINE u32 role_of(void *ctx, struct task_struct *task, u32 tid, struct thread_slot *slot,
-		   struct settings *config, u8 state)
+INLINE u32 role_of(void *ctx, struct task_struct *task, u32 tid, struct thread_slot *slot, u32 epoch, u8 state)
 {
-	u64 identity = identity_of(task, tid, config), cached = slot->identity;
+	u64 identity = identity_of(task, tid, epoch), cached = slot->identity;
 
 	if ((cached & ~(u64)ROLE_BITS) == identity)
 		return cached & ROLE_BITS;
@@ -251,11 +261,11 @@ INLINE int on_fork(void *ctx, struct task_struct *parent, struct task_struct *ch
 		if (!LOOKUP(members, &parent_pid))
 			DELETE(members, &pid);
 		else if (UPDATE(members, &pid, &pid))
-			config->untracked++;
+			count_untracked();
 	}
 	struct sighting seen = { .state = STATE_ASLEEP, .born = true };
 
-	classify(ctx, child, slot, identity_of(child, tid, config), &seen);
+	classify(ctx, child, slot, identity_of(child, tid, current_epoch()), &seen);
 	slot->woke_at = seen.now; /* its first wake-up fires no sched_waking */
 	return 0;
 }

@@ -13,12 +13,12 @@ INLINE u32 saturate(s64 age)
 
 INLINE u64 throttle_stamp(struct cfs_rq *queue)
 {
-	return PEEK_BITS(queue, throttled) ? PEEK(queue, throttled_clock) : 0;
+	return PEEK(queue, throttled) ? PEEK(queue, throttled_clock) : 0;
 }
 
 INLINE void add_rough_total(struct queue_record *record, struct cfs_rq *queue)
 {
-	if (!HAS_TOTAL && HAS(struct cfs_rq, throttled_clock_pelt_time)) {
+	if (HAS_ROUGH_TOTAL) {
 		record->flags |= QUEUE_HAS_ROUGH_TOTAL;
 		record->total = PEEK(queue, throttled_clock_pelt_time);
 	}
@@ -53,24 +53,23 @@ INLINE u64 sight_queue(struct queue_record *record, struct cfs_rq *queue, u64 no
 	return stamp;
 }
 
-/* Switches and timers both run with interrupts off, so they can share the CPU's list of sightings. */
-INLINE struct queue_record *next_sighting(struct cpu_state *cpu)
+INLINE struct queue_record *next_timer_sighting(struct cpu_state *cpu)
 {
-	return &cpu->sightings[cpu->sighting_count++ % MAX_THROTTLED_CPUS];
+	return &cpu->timer_sightings[cpu->timer_sighting_count++ % MAX_THROTTLED_CPUS];
 }
 
-INLINE void report_sightings(void *ctx, struct cpu_state *cpu)
+INLINE void report_sightings(void *ctx, struct queue_record *sightings, u32 *count, u64 room)
 {
-	u64 size = (u64)cpu->sighting_count * RECORD_SIZE;
+	u64 size = (u64)*count * RECORD_SIZE;
 
 	if (!size)
 		return;
 	BARRIER_ON(size); /* the verifier must see the bound on the very register that is passed */
 	if (size == RECORD_SIZE)
-		emit(ctx, cpu->sightings);
-	else if (size <= sizeof(cpu->sightings) && OUTPUT(ctx, cpu->sightings, size))
-		count_dropped(cpu->sighting_count);
-	cpu->sighting_count = 0;
+		emit(ctx, sightings);
+	else if (size <= room * RECORD_SIZE && OUTPUT(ctx, sightings, size))
+		count_dropped(*count);
+	*count = 0;
 }
 
 SHARED int sight_queues_above(u64 first_queue, u64 parent, u64 now, u64 clock)
@@ -83,7 +82,7 @@ SHARED int sight_queues_above(u64 first_queue, u64 parent, u64 now, u64 clock)
 		/* A stamp without a limit: it was throttled until the limit was lifted. */
 		if (PEEK(queue, runtime_enabled) | PEEK(queue, throttled_clock) |
 		    (HAS_TOTAL ? PEEK(queue, throttled_clock_self_time) : 0))
-			sight_queue(next_sighting(cpu), queue, now, clock);
+			sight_queue(&cpu->switch_sightings[cpu->switch_sighting_count++ % MAX_CGROUP_DEPTH], queue, now, clock);
 		queue = PEEK(entity, cfs_rq);
 		entity = PEEK(entity, parent);
 	}
@@ -94,12 +93,12 @@ INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *c
 {
 	if (!HAS(struct cfs_rq, throttle_count))
 		return;
-	struct cfs_rq *queue = task->se.cfs_rq;
-	u64 address = ADDRESS(queue), signature = address + queue->throttle_count + queue->throttled_clock;
+	struct cfs_rq *queue = LOAD(task, se.cfs_rq);
+	u64 address = ADDRESS(queue), signature = address + LOAD(queue, throttle_count) + LOAD(queue, throttled_clock);
 	u64 index = address * 0x9e3779b97f4a7c15ULL >> 56;
 
 	if (HAS_TOTAL)
-		signature += queue->throttled_clock_self + queue->throttled_clock_self_time;
+		signature += LOAD(queue, throttled_clock_self) + LOAD(queue, throttled_clock_self_time);
 	BARRIER_ON(index);
 	index %= QUEUE_SLOTS;
 	if (cpu->queue_signatures[index] != signature) {
@@ -108,7 +107,7 @@ INLINE void watch_queue(void *ctx, struct task_struct *task, struct cpu_state *c
 		cpu->queue_signatures[index] = signature;
 		sight_queues_above((u64)PEEK(task, se.cfs_rq), (u64)PEEK(task, se.parent), now,
 				   now - cpu->clock_offset);
-		report_sightings(ctx, cpu);
+		report_sightings(ctx, cpu->switch_sightings, &cpu->switch_sighting_count, MAX_CGROUP_DEPTH);
 	}
 }
 
@@ -123,7 +122,7 @@ SHARED int sight_listed_queue(u64 head, u64 now, u64 clock)
 	struct throttled_queue *noted = &cpu->timer_queues[cpu->timer_queue_count++ % MAX_THROTTLED_CPUS];
 
 	noted->queue = (u64)queue;
-	noted->stamp = sight_queue(next_sighting(cpu), queue, now, clock);
+	noted->stamp = sight_queue(next_timer_sighting(cpu), queue, now, clock);
 	cpu->timer_link = (u64)PEEK((struct list_head *)cpu->timer_link, next);
 	return true;
 }
@@ -136,17 +135,17 @@ INLINE int on_timer_entry(void *ctx, u64 address)
 	if (!timer)
 		return 0;
 	struct task_group *group = (void *)timer->group;
-	struct settings *config = ONLY_ENTRY(settings);
+	struct shared_state *shared = ONLY_ENTRY(shared_state);
 	struct cpu_state *cpu = ONLY_ENTRY(cpus);
 	u32 id = timer->id;
 
-	if (!config || !cpu)
+	if (!shared || !cpu)
 		return 0;
 	if (group_id((void *)group) != id) { /* the group is gone and its memory reused */
 		DELETE(timers, &address);
 		return 0;
 	}
-	u64 now = bpf_ktime_get_ns(), clock = now - (cpu->clock_offset ?: config->clock_offset);
+	u64 now = bpf_ktime_get_ns(), clock = now - (cpu->clock_offset ?: shared->clock_offset);
 	struct list_head *head = &group->cfs_bandwidth.throttled_cfs_rq, *link = PEEK(head, next);
 
 	describe_ancestry(ctx, (void *)group, true, now);
@@ -161,11 +160,12 @@ INLINE int on_timer_entry(void *ctx, u64 address)
 
 		emit(ctx, &record);
 	}
+	cpu->timer = address;
 	cpu->timer_link = (u64)link;
 	cpu->timer_queue_count = 0;
 	for (u32 i = 0; i < MAX_THROTTLED_CPUS && sight_listed_queue((u64)head, now, clock); i++)
 		;
-	report_sightings(ctx, cpu);
+	report_sightings(ctx, cpu->timer_sightings, &cpu->timer_sighting_count, MAX_THROTTLED_CPUS);
 	return 0;
 }
 
@@ -184,7 +184,7 @@ SHARED int sight_release(u64 now)
 	/* A throttled queue that has runtime is about to be freed by an interrupt. */
 	if (!noted->stamp || (!is_free && PEEK(queue, runtime_remaining) <= 0))
 		return true;
-	struct queue_record *record = next_sighting(cpu);
+	struct queue_record *record = next_timer_sighting(cpu);
 
 	*record = (struct queue_record){
 		.ts = now,
@@ -199,16 +199,17 @@ SHARED int sight_release(u64 now)
 	return true;
 }
 
-INLINE int on_timer_exit(void *ctx)
+INLINE int on_timer_exit(void *ctx, u64 address)
 {
 	struct cpu_state *cpu = ONLY_ENTRY(cpus);
 
-	if (!cpu || !cpu->timer_queue_count)
+	/* Under PREEMPT_RT, other timers come and go while this one runs. */
+	if (!cpu || !cpu->timer_queue_count || cpu->timer != address)
 		return 0;
 	u64 now = bpf_ktime_get_ns();
 
 	for (u32 i = 0; i < MAX_THROTTLED_CPUS && sight_release(now); i++)
 		;
-	report_sightings(ctx, cpu);
+	report_sightings(ctx, cpu->timer_sightings, &cpu->timer_sighting_count, MAX_THROTTLED_CPUS);
 	return 0;
 }

@@ -17,6 +17,7 @@ struct top_cpu {
 	u64 earliest_stamp;
 	u64 link;
 	u32 group;
+	u32 is_fair;
 };
 
 struct top_clock {
@@ -44,8 +45,6 @@ struct {
 	int (*map_flags)[NO_PREALLOCATION];
 } counters SEC(".maps");
 
-#define ADD(counter, amount) ((void)__sync_fetch_and_add(&(counter), amount))
-
 /* TOP_STEPS buckets for each power of two; below that many units, one for each unit. */
 INLINE u64 bucket_of(u64 time)
 {
@@ -64,8 +63,11 @@ INLINE void charge(struct top_cpu *cpu, u64 clock)
 {
 	struct group_counters *group = cpu->group ? LOOKUP(counters, &cpu->group) : NULL;
 
-	if (group && clock > cpu->charged_until)
+	if (group && clock > cpu->charged_until) {
 		ADD(group->cpu, clock - cpu->charged_until);
+		if (!cpu->is_fair)
+			ADD(group->exempt_cpu, clock - cpu->charged_until);
+	}
 	cpu->charged_until = clock;
 }
 
@@ -111,7 +113,7 @@ SHARED u64 time_throttled(u64 address, u64 start, u64 end)
 
 INLINE void count_wait(struct task_struct *task, struct group_counters *group, struct top_clock *clocks, u64 clock)
 {
-	u32 tid = task->pid, index = tid % THREAD_SLOTS;
+	u32 tid = LOAD(task, pid), index = tid % THREAD_SLOTS;
 	struct booked *slot = LOOKUP(threads, &index);
 	u64 total = total_delay(task, clock);
 
@@ -125,7 +127,7 @@ INLINE void count_wait(struct task_struct *task, struct group_counters *group, s
 	*slot = (struct booked){ .delay = total, .tid = tid };
 	if (!is_sound)
 		return;
-	if (clock - waited < clocks->last_burst_end) {
+	if (clock - waited < clocks->last_burst_end && IS_FAIR(LOAD, task)) {
 		u64 throttled = time_throttled((u64)PEEK(task, sched_task_group), clock - waited, clock);
 
 		waited -= throttled < waited ? throttled : waited;
@@ -140,7 +142,7 @@ SEC("tp_btf/sched_switch") int sched_switch(u64 *ctx)
 	struct top_clock *clocks = ONLY_ENTRY(shared_clock);
 	struct top_cpu *cpu = ONLY_ENTRY(cpus);
 	u64 clock = queue_clock(next);
-	u32 id = next->pid ? running_group_id(next) : 0;
+	u32 id = LOAD(next, pid) ? running_group_id(next) : 0, is_fair = IS_FAIR(LOAD, next);
 
 	if (!cpu || !clocks)
 		return 0;
@@ -150,8 +152,9 @@ SEC("tp_btf/sched_switch") int sched_switch(u64 *ctx)
 		clocks->offset = bpf_ktime_get_ns() - clock;
 		clocks->offset_at = clock;
 	}
-	if (id != cpu->group)
+	if (id != cpu->group || is_fair != cpu->is_fair)
 		charge(cpu, clock);
+	cpu->is_fair = is_fair;
 	struct group_counters *group = id ? LOOKUP(counters, &id) : NULL;
 
 	cpu->group = group ? id : 0;
@@ -167,14 +170,14 @@ SEC("tp_btf/sched_switch") int sched_switch(u64 *ctx)
 	return 0;
 }
 
-/* Since 6.12 schedstat can count a migrated sleeper's sleep as waiting. */
+/* With delayed dequeue, schedstat can count a migrated sleeper's sleep as waiting. */
 SEC("tp_btf/sched_migrate_task") int sched_migrate_task(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
-	u32 index = (u32)task->pid % THREAD_SLOTS;
+	u32 index = (u32)LOAD(task, pid) % THREAD_SLOTS;
 	struct booked *slot = LOOKUP(threads, &index);
 
-	if (slot && HAS(struct sched_entity, sched_delayed) && task->se.sched_delayed)
+	if (slot && is_delayed(task))
 		slot->is_unsound = true;
 	return 0;
 }
@@ -254,7 +257,7 @@ SEC("tp_btf/hrtimer_expire_entry") int hrtimer_expire_entry(u64 *ctx)
 /* Finds the threads that hold a CPU, or are throttled, from before the start. */
 SEC("iter/task") int census(struct bpf_iter__task *ctx)
 {
-	struct task_struct *task = ctx->task;
+	struct task_struct *task = LOAD(ctx, task);
 
 	if (task && is_runnable(task)) {
 		u32 id = running_group_id(task);

@@ -8,22 +8,29 @@ import time
 PATIENCE = 60
 
 
-def connect(address, kind=socket.SOCK_STREAM):
-    connection = socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET, kind)
+def connect(address, kind=socket.SOCK_STREAM, protocol=0):
+    """An address with port 0 is a Unix socket's path."""
+    host, port = address
+    family = socket.AF_UNIX if not port else socket.AF_INET6 if ":" in host else socket.AF_INET
+    connection = socket.socket(family, kind, protocol)
     connection.settimeout(PATIENCE)
-    connection.connect(address)
+    connection.connect(address if port else host)
     return connection
 
 
-def back_to_back(address, requests, kind=socket.SOCK_STREAM):
+def converse(connection, requests):
     timings = []
-    with connect(address, kind) as connection:
-        for request in requests:
-            start = time.monotonic_ns()
-            connection.send(request.encode())
-            assert connection.recv(256)
-            timings.append((start, time.monotonic_ns() - start))
+    for request in requests:
+        start = time.monotonic_ns()
+        connection.send(request.encode())
+        assert connection.recv(256)
+        timings.append((start, time.monotonic_ns() - start))
     return timings
+
+
+def back_to_back(address, requests, kind=socket.SOCK_STREAM, protocol=0):
+    with connect(address, kind, protocol) as connection:
+        return converse(connection, requests)
 
 
 def on_schedule(address, schedule, keep_alive=True):

@@ -31,7 +31,7 @@ SERIALS = count()
 def cgtrace(*arguments, status=0, prefix=(), **options):
     command = [*map(str, prefix), *CGTRACE, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=5 * PATIENCE, check=False, **options)
-    assert result.returncode == status, result.stderr
+    assert result.returncode == status, result.stderr or result.stdout
     assert "Traceback" not in result.stderr, result.stderr
     return result
 
@@ -125,6 +125,9 @@ class Cgroup:
             with suppress(OSError):
                 for pid in self.pids():  # only what the lab put here, and its children
                     os.kill(pid, signal.SIGKILL)
+            with suppress(OSError):  # or the kernel would give the time back only later
+                if (self.directory / "cpu.rt_runtime_us").exists():
+                    self.write("cpu.rt_runtime_us", 0)
             with suppress(OSError):
                 self.directory.rmdir()
             return not self.directory.exists()
@@ -206,6 +209,8 @@ class Lab(ExitStack):
         assert process.greeting, f"{name} did not start"
         if cgroup:
             cgroup.write("cgroup.procs", process.pid)
+        process.go = lambda: print(file=process.stdin, flush=True)
+        process.run = lambda: (process.go(), process.stdout.readline())
         return process
 
     def server(self, cgroup, kind="event_loop", *options, host="127.0.0.1", prefix=()):
@@ -217,10 +222,11 @@ class Lab(ExitStack):
 
     def spinner(self, cgroup, threads=1, seconds=PATIENCE, *rhythm, prefix=()):
         spinner = self._program(cgroup, prefix, "spinner.py", threads, seconds, *rhythm)
-        spinner.go = lambda: print(file=spinner.stdin, flush=True)
         spinner.pause = lambda: spinner.send_signal(signal.SIGSTOP)  # its exit would end the trace in mid-throttle
-        spinner.run = lambda: (spinner.go(), spinner.stdout.readline())
         return spinner
+
+    def caller(self, cgroup, server, count):
+        return self._program(cgroup, (), "caller.py", *server.address, server.protocol, count)
 
     def hog(self, cgroup, cpu=None):
         """A shell that spins, named 'sh'."""
@@ -235,6 +241,15 @@ class Lab(ExitStack):
             if line.startswith("cgtrace: recording"):
                 return recording
         raise AssertionError(recording.stderr)
+
+    @contextmanager
+    def watching(self, *target):
+        """The live form. Its `summary` is there once the block has ended."""
+        live = self.spawn([*CGTRACE, *LOADER, "--json", *target], stderr=subprocess.PIPE)
+        assert any(line.startswith("cgtrace: tracing") for line in live.stderr)
+        yield live
+        live.send_signal(signal.SIGINT)
+        live.summary = json.loads(live.communicate()[0])
 
     @contextmanager
     def recording(self, *target, **options):

@@ -3,6 +3,8 @@
 import csv
 import random
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 from tests.conftest import needs
 from tests.lab import PATIENCE, free_port, is_listening, wait_until
@@ -61,6 +63,13 @@ def nginx(lab, cgroup, workers=1, listen="", upstream=1):
     wait_until(lambda: len(cgroup.pids()) > workers, "the workers start")
     server.url = f"{'https' if 'ssl' in listen else 'http'}://127.0.0.1:{port}"
     return server
+
+
+def fetch_pages(nginx, count):
+    with closing(HTTPConnection("127.0.0.1", nginx.port, timeout=PATIENCE)) as connection:
+        for _ in range(count):
+            connection.request("GET", "/page", headers={"Accept-Encoding": "gzip"})
+            assert connection.getresponse().read()
 
 
 def named(lab, cgroup, options=""):

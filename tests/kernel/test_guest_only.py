@@ -12,7 +12,8 @@ from tests.kernel.checks import assert_matches_cpu_stat
 from tests.lab import MS, cgtrace, refusal, wait_until
 from tests.vm.probe import OBJECT
 from tracer.capture.hooks import CORE, Hooks
-from tracer.capture.libbpf import KERNEL_BTF, LibbpfProbes
+from tracer.capture.libbpf import LibbpfProbes
+from tracer.capture.libbpf_calls import KERNEL_BTF
 from tracer.recording.reader import Recording
 
 pytestmark = [pytest.mark.kernel, pytest.mark.only_guest]
@@ -102,6 +103,9 @@ def test_function_hooks_that_are_off_cost_only_the_requests_that_need_them(lab):
     else:
         assert recording.summary["requests"] is None
         assert recording.summary["notes"][0].startswith("Not traced: requests, because kernel.ftrace_enabled=0")
+        untimed = f"Data arrived on tcp port {server.address[1]} and was not timed"
+        assert recording.verdict["text"].startswith(untimed)
+        assert [(port["untimed"], port["unanswered"]) for port in recording.summary["ports"]] == [(True, None)]
         assert {burst["requests_delayed"] for burst in recording.timeline["bursts"]} == {None}
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.kernel.checks import assert_matches_cpu_stat
 from tests.lab import MS, schedstat, wait_until
 
-pytestmark = [pytest.mark.kernel, pytest.mark.guest]
+pytestmark = [pytest.mark.kernel, pytest.mark.guest, pytest.mark.arm64]
 
 
 @cache

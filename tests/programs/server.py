@@ -29,8 +29,23 @@ def handle(request):
     return b"" if b"ignore" in words else b"done\n"
 
 
+def receive(connection):
+    if not OPTIONS.splice:
+        return connection.recv(256)
+    taken, given = os.pipe()
+    with open(taken, "rb") as pipe:  # noqa: PTH123
+        os.splice(connection.fileno(), given, 256)
+        os.close(given)
+        return pipe.read()
+
+
 def answer(connection, request):
-    connection.sendall(handle(request))
+    reply = handle(request)
+    if not OPTIONS.sendfile:
+        connection.sendall(reply)
+        return
+    with open(os.memfd_create("reply"), "wb", buffering=0) as file:  # noqa: PTH123
+        os.sendfile(connection.fileno(), file.fileno(), 0, file.write(reply))
 
 
 def event_loop(listener, dispatch=answer):
@@ -75,7 +90,7 @@ def relay(listener):
 
 def converse(connection):
     with connection, contextlib.suppress(ConnectionError):
-        while request := connection.recv(256):
+        while request := receive(connection):
             answer(connection, request)
 
 
@@ -102,6 +117,13 @@ def pusher(listener):
     converse(connection)
 
 
+def greeter(listener):
+    while True:
+        connection = listener.accept()[0]
+        connection.sendall(b"hello\n")
+        converse(connection)
+
+
 def datagrams(listener):
     while True:
         request, peer = listener.recvfrom(256)
@@ -115,7 +137,10 @@ def background(milliseconds, every):
         time.sleep(every / 1000)
 
 
-KINDS = {each.__name__: each for each in (event_loop, thread_pool, relay, thread_each, process_pool, pusher, datagrams)}
+KINDS = {
+    each.__name__: each
+    for each in (event_loop, thread_pool, relay, thread_each, process_pool, pusher, greeter, datagrams)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
@@ -125,13 +150,19 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--backlog", type=int, default=512)
     parser.add_argument("--background", type=float, nargs=2, metavar=("BURN", "SLEEP"))
+    for flag in ("--mptcp", "--splice", "--sendfile"):
+        parser.add_argument(flag, action="store_true")
     OPTIONS = parser.parse_args()
-    family = socket.AF_INET6 if ":" in OPTIONS.host else socket.AF_INET
-    listening = socket.socket(family, socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM)
-    listening.bind((OPTIONS.host, OPTIONS.port))
+    is_unix = OPTIONS.host.startswith("/")
+    listening = socket.socket(
+        socket.AF_UNIX if is_unix else socket.AF_INET6 if ":" in OPTIONS.host else socket.AF_INET,
+        socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM,
+        socket.IPPROTO_MPTCP if OPTIONS.mptcp else 0,
+    )
+    listening.bind(OPTIONS.host if is_unix else (OPTIONS.host, OPTIONS.port))
     if OPTIONS.kind != "datagrams":
         listening.listen(OPTIONS.backlog)
     if OPTIONS.background:
         start(background, *OPTIONS.background)
-    print(listening.getsockname()[1], flush=True)
+    print(0 if is_unix else listening.getsockname()[1], flush=True)
     KINDS[OPTIONS.kind](listening)

@@ -30,7 +30,7 @@ SEC("fexit/unthrottle_cfs_rq") int leaving(u64 *ctx)
 	if (!stamp || !*stamp)
 		return 0;
 	struct ended throttle = {
-		.group = ((struct kernfs_node___plain_id *)queue->tg->css.cgroup->kn)->id,
+		.group = queue->tg->css.cgroup->kn->id,
 		.cpu = queue->rq->cpu,
 		.time = bpf_ktime_get_ns(),
 		.length = queue->rq->clock - *stamp,

@@ -1,14 +1,20 @@
 #!/bin/busybox sh
-# PID 1 of a guest: enters a throwaway copy of the host's root and runs /job.
+# PID 1 of a guest: enters a throwaway copy of the shared root, with the checkout in its usual place, and runs /job.
 /bin/busybox --install -s /bin
-mkdir -p /lower /upper /root
 for pass in 1 2; do # kernels differ in which depends on which
 	for module in /modules/*; do insmod "$module" 2>/dev/null; done
 done
-mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /lower
+
+writable_copy() {
+	mkdir -p "/lower/$1" "/upper/$1/files" "/upper/$1/work" "$2"
+	mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 "$1" "/lower/$1"
+	mount -t overlay -o "lowerdir=/lower/$1,upperdir=/upper/$1/files,workdir=/upper/$1/work" none "$2"
+}
+mkdir /upper
 mount -t tmpfs none /upper
-mkdir /upper/files /upper/work
-mount -t overlay -o lowerdir=/lower,upperdir=/upper/files,workdir=/upper/work none /root
+writable_copy root /root
+writable_copy checkout "/root$(cat /checkout.path)"
+mkdir -p /root/proc /root/sys /root/dev /root/tmp
 mount -t proc none /root/proc
 mount -t sysfs none /root/sys
 mount -t devtmpfs none /root/dev

@@ -1,10 +1,12 @@
-"""The test-only probe on the kernel's throttle function. It is compiled outside the guests, which are slow."""
+"""The BPF programs that only tests load. They are compiled outside the guests, which are slow."""
 
 from hatch_build import ROOT, compile_bpf
 
 OBJECT = ROOT / ".cache" / "throttle_probe.o"
+SCHEDULER = ROOT / ".cache" / "plain_scheduler.o"
 
 
 def build():
     OBJECT.parent.mkdir(exist_ok=True)
-    compile_bpf(ROOT / "tests/programs/throttle_probe.bpf.c", OBJECT)
+    for output in (OBJECT, SCHEDULER):
+        compile_bpf(ROOT / f"tests/programs/{output.stem}.bpf.c", output)

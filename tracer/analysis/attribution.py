@@ -66,4 +66,7 @@ def measure(exchanges: Table, history: History) -> tuple[Table, Table]:
     throttled = np.minimum(tables.sum_by(delays["request"], lengths(delays), count), latency - running - runqueue)
     parts = dict(zip(PARTS, (running, throttled, runqueue, latency - running - throttled - runqueue), strict=True))
     extras = {"end": end, "own_cpu": np.minimum(exchanges["own_cpu"], running), "culprit": main_culprits(delays, count)}
-    return exchanges | parts | extras | {"unread": read - start}, delays
+    was_read_seen = exchanges["bytes_in"] > 0
+    extras["unread"] = np.where(was_read_seen, read - start, -1)
+    extras["bytes_in"] = np.where(was_read_seen, exchanges["bytes_in"], -1)
+    return exchanges | parts | extras, delays

@@ -36,12 +36,14 @@ class Thread:
     since: int
     group: int = 0
     role: int = C.ROLE_TARGET
+    policy: int = C.POLICY_NORMAL
     was_target: bool = False
     cpus: int = 0  # a bit for each allowed CPU
     until: int | None = None
     running: int = 0
     throttled: int = 0
     runqueue: int = 0
+    exempt_policy: str | None = None  # the last that it ran under, of those that limits do not hold
 
 
 class Catalog:
@@ -94,7 +96,8 @@ class Catalog:
         """Returns the serial number for each thread record."""
         self._learn_groups(chunk)
         described, named = chunk.tables["thread"], chunk.tables["name"]
-        serials = np.array([self._learn_thread(*row) for row in self._thread_rows(described)], np.int64)
+        columns = ("ts", "tid", "local_tid", "local_pid", "group", "role", "policy", "born", "comm", "affinity")
+        serials = np.array([self._learn_thread(*row) for row in tables.rows(described, *columns)], np.int64)
         if len(self.names) > MOST_NAMES:
             self.names.clear()
         for tid, (time, comm) in {t: (ts, c) for ts, t, c in tables.rows(named, "ts", "tid", "comm")}.items():
@@ -104,14 +107,18 @@ class Catalog:
                 thread.comm = self.names[tid]
         return serials
 
-    @staticmethod
-    def _thread_rows(table: Table) -> list[tuple[int, int, int, int, int, int, int, bytes, bytes]]:
-        return list(
-            tables.rows(table, "ts", "tid", "local_tid", "local_pid", "group", "role", "born", "comm", "affinity")
-        )
-
     def _learn_thread(
-        self, time: int, tid: int, local: int, pid: int, group: int, role: int, born: int, comm: bytes, cpus: bytes
+        self,
+        time: int,
+        tid: int,
+        local: int,
+        pid: int,
+        group: int,
+        role: int,
+        policy: int,
+        born: int,
+        comm: bytes,
+        cpus: bytes,
     ) -> int:
         serial = self.serial_of(tid, time, bool(born))
         thread = self.threads[serial]
@@ -119,7 +126,7 @@ class Catalog:
             return serial
         if role != C.ROLE_NONE:
             thread.tid, thread.pid = local or thread.tid, pid or thread.pid
-            thread.comm, thread.group, thread.role = text(comm), group, role
+            thread.comm, thread.group, thread.role, thread.policy = text(comm), group, role, policy
             thread.cpus = int.from_bytes(cpus, "little")
         if role == C.ROLE_TARGET:
             thread.was_target = self.groups.setdefault(group, Group()).has_target = True

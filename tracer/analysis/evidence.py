@@ -1,7 +1,9 @@
 """Everything measured so far, for the verdict and the findings to reason from."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from tracer.analysis.catalog import Thread
 from tracer.analysis.crosscheck import CrossCheck
 from tracer.analysis.intervals import clipped, lengths
 from tracer.analysis.neighbours import Neighbours
@@ -49,7 +51,16 @@ class Evidence:
 
     @property
     def sees_every_request(self) -> bool:
-        return bool(self.logged) or ("requests" not in self.header.missing and not self.sockets.multiplexed())
+        has_blind_spot = "requests" in self.header.missing or self.sockets.multiplexed() or self.sockets.untimed()
+        return bool(self.logged) or not has_blind_spot
+
+    def exempt_threads(self) -> dict[str, list[Thread]]:
+        """The target's threads that ran under each policy that limits do not hold."""
+        found = defaultdict(list)
+        for thread in self.catalog.threads.values():
+            if thread.was_target and thread.exempt_policy:
+                found[thread.exempt_policy].append(thread)
+        return dict(found)
 
     def known_count(self, seen: int) -> int | None:
         """Seeing no requests means that there were none only if all can be seen."""
@@ -81,7 +92,8 @@ class Evidence:
     def average_use(self, group: int) -> float | None:
         """As a share of the limit."""
         allowed, seen = self.cpus_allowed(group), self.duration - self.unseen(self.pipeline.start, self.pipeline.end)
-        return self.usage.cpu[group] / seen / allowed if allowed and seen else None
+        charged = self.usage.cpu[group] - self.usage.exempt_cpu[group]
+        return charged / seen / allowed if allowed and seen else None
 
     def listed_groups(self) -> list[int]:
         """The target's cgroups, and every ancestor with a limit."""

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tracer.analysis.attribution import PARTS
+from tracer.analysis.policies import BPF_SCHEDULER
 from tracer.errors import CgtraceError
 from tracer.tables import Json
 from tracer.units import NUMBER, SECOND, parse_time, show_time
@@ -65,6 +66,9 @@ def show_figure(metric: str, value: float | None) -> str:
 
 def tripped(gate: Gate, summary: Json, baseline: Json | None = None) -> str | None:
     """What to say if the gate trips."""
+    threads = [*summary["threads"], *(baseline["threads"] if baseline else ())]
+    if gate.metric == "throttled" and any(thread["exempt_policy"] == BPF_SCHEDULER for thread in threads):
+        raise CgtraceError(f"cannot check {gate.text}: throttling is not measured under sched_ext; gate on p99")
     value, before = figure(summary, gate.metric), figure(baseline, gate.metric) if baseline else None
     if value is None or (gate.is_change and before is None):
         fix = "record under load, or pass the load tool's log with --requests"

@@ -84,9 +84,22 @@ class Listener:
         signs = (self.counts["early"], self.counts["established"]), (self.counts["piled up"], self.answered.count)
         return any(seen >= max(MULTIPLEXED_SHARE * chances, MULTIPLEXED_COUNT) for seen, chances in signs)
 
+    @property
+    def is_untimed(self) -> bool:
+        """The target took data from it, on a kernel that may hide the answers, and none was seen."""
+        return bool(self.counts["traffic"]) and not self.answered.count and not self.counts["streams"]
+
 
 def name_of(listener: int) -> Json:
     return {"transport": TRANSPORTS.get(listener >> PORT_BITS, "other"), "port": listener & 0xFFFF or None}
+
+
+def show_listener(transport: str, port: int | None) -> str:
+    return f"{transport} port {port}" if port else f"{transport} sockets"
+
+
+def show_listeners(listeners: list[int]) -> str:
+    return ", ".join(show_listener(**name_of(key)) for key in listeners)
 
 
 class RequestStats:
@@ -107,6 +120,7 @@ class RequestStats:
             listener.counts["piled up"] += int(np.count_nonzero(requests["overlapped"] & PILED_UP))
             listener.counts["established"] += int((requests["ordinal"] >= HANDSHAKE).sum())
             if listener.is_multiplexed:
+                requests = tables.take(requests, requests["unread"] >= 0)
                 unread = requests | {
                     "end": requests["read"],
                     "sender": requests["reader"],
@@ -116,13 +130,20 @@ class RequestStats:
         for name, exchanges in (("unanswered", step.unanswered), ("streams", step.streams)):
             for key, count in Counter(exchanges["listener"].tolist()).items():
                 self._listener(key).counts[name] += count
-        drops = step.chunk.tables["drops"]
-        drops = self._pipeline.wanted(drops | {"start": drops["ts"], "listener": listener_of(drops)})
+        drops, traffic = (
+            self._pipeline.wanted(table | {"start": table["ts"], "listener": listener_of(table)})
+            for table in (step.chunk.tables["drops"], step.chunk.tables["traffic"])
+        )
+        for key in traffic["listener"].tolist():
+            self._listener(key).counts["traffic"] += 1
         for key, count in tables.totals(drops["listener"], drops["count"]).items():
             self._listener(key).counts["dropped"] += count
 
     def multiplexed(self) -> list[int]:
         return [key for key, each in self.listeners.items() if each.is_multiplexed]
+
+    def untimed(self) -> list[int]:
+        return [key for key, each in self.listeners.items() if each.is_untimed]
 
     def without_multiplexed(self, requests: Table) -> Table:
         return tables.take(requests, ~np.isin(requests["listener"], self.multiplexed()))
@@ -138,9 +159,10 @@ class RequestStats:
             is_paired = not listener.is_multiplexed
             return name_of(key) | {
                 "multiplexed": listener.is_multiplexed,
+                "untimed": listener.is_untimed,
                 "requests": listener.answered.describe() if is_paired and listener.answered.count else None,
                 "unread": listener.unread.describe() if not is_paired and listener.unread.count else None,
-                "unanswered": listener.counts["unanswered"] if is_paired else None,
+                "unanswered": listener.counts["unanswered"] if is_paired and not listener.is_untimed else None,
                 "streams": listener.counts["streams"],
                 "dropped": listener.counts["dropped"],
             }

@@ -46,12 +46,15 @@ class SocketTracker:
         return merged | self._calls.link(merged, chunk.tables["call"], chunk.end)
 
     def _own_cpu(self, operations: Table, now: int) -> Array:
-        """CPU time after a read is that request's. Other time before a send is that response's."""
+        """CPU time after a read is that request's. Other time before a send is that response's.
+
+        A read that was not seen is dated at its answer, so it counts as a send.
+        """
         known = tables.size(self._accounted)
         tids = np.append(self._accounted["tid"], operations["tid"])
         order = tables.group_order(tids)
         tids, times = tids[order], np.append(self._accounted["ts"], operations["ts"])[order]
-        is_read = np.append(np.zeros(known, bool), operations["is_read"])[order]
+        is_read = np.append(np.zeros(known, bool), operations["is_read"] & (operations["bytes"] > 0))[order]
         is_last = tables.last_of(tables.changes(tids))
         until = np.where(is_last, np.where(is_read, now, times), np.roll(times, -1))
         wanted = np.flatnonzero(is_read | (~np.roll(is_read, -1) & ~is_last))

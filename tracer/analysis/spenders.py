@@ -9,6 +9,7 @@ import numpy as np
 from tracer import tables
 from tracer.analysis.intervals import Intervals, clipped, lengths, union
 from tracer.analysis.pipeline import Pipeline, Step
+from tracer.analysis.policies import is_exempt
 from tracer.records import C
 from tracer.tables import Table
 from tracer.units import SECOND
@@ -72,7 +73,8 @@ class Spenders:
         return tables.from_rows(found, "start", "end")
 
     def _charge(self, group: int, periods: Table, spells: Table, running: Table) -> None:
-        running = tables.take(running, self._catalog.is_under(spells["group"], group)[running["spell"]])
+        is_charged = self._catalog.is_under(spells["group"], group) & ~is_exempt(spells["policy"])
+        running = tables.take(running, is_charged[running["spell"]])
         running = clipped(running, periods["start"][0], periods["end"][-1])
         inside, spending = Intervals.of(periods), self.groups[group]
         spent = inside.covered(0, running["start"], running["end"])

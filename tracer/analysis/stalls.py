@@ -5,6 +5,7 @@ import numpy as np
 from tracer import tables
 from tracer.analysis.catalog import Catalog
 from tracer.analysis.intervals import Intervals, disjoint, lengths
+from tracer.analysis.policies import is_exempt
 from tracer.analysis.states import Stretches
 from tracer.tables import Table
 from tracer.units import SECOND
@@ -46,13 +47,14 @@ def held_parts(catalog: Catalog, stretches: Stretches, legs: Table, throttles: T
     waits = stretches.waits
     if tables.size(legs):
         throttles = tables.take(throttles, throttles["end"] > legs["start"].min())
+    woke_exempt = is_exempt(stretches.spells["policy"])[waits["spell"]] & (waits["slept_at"] < waits["start"])
     for group in np.unique(throttles["group"]).tolist():
         own = disjoint(tables.take(throttles, throttles["group"] == group), "cpu")
         if not tables.size(own):
             continue
-        is_under = catalog.is_under(stretches.spells["group"], group)
+        is_under = catalog.is_under(stretches.spells["group"], group) & ~is_exempt(stretches.spells["policy"])
         # A thread that changed cgroup in mid-wait was held by either.
-        is_subject = is_under[waits["spell"]] | is_under[waits["first_spell"]]
+        is_subject = is_under[waits["spell"]] | (is_under[waits["first_spell"]] & ~woke_exempt)
         mine = tables.take(legs, is_subject[legs["wait"]])
         found = Intervals.of(own, "cpu").overlaps(mine["cpu"], mine["start"], mine["end"])
         found |= {"wait": mine["wait"][found["span"]], "cpu": mine["cpu"][found["span"]]}

@@ -11,12 +11,12 @@ from tracer.records import C
 from tracer.tables import Array, Table
 
 UNKNOWN = 4  # a state, after records were lost
-SPELL = ("serial", "group", "role")
+SPELL = ("serial", "group", "role", "policy")
 
 
 @dataclass
 class Stretches:
-    """Ordered by thread and time. A `spell` is a row of `spells`: one thread in one cgroup and role."""
+    """Ordered by thread and time. A `spell` is a row of `spells`: one thread in one cgroup, role and policy."""
 
     spells: Table
     running: Table  # tid, start, end, cpu, spell
@@ -54,7 +54,9 @@ class StateTracker:
         described, strangers = np.flatnonzero(source < 0), np.flatnonzero(is_first & (source >= 0))
         found = [self._catalog.serial_of(*row) for row in tables.rows(tables.take(events, strangers), "tid", "ts")]
         threads = self._catalog.threads
-        recalled = tables.from_rows(((each, threads[each].group, threads[each].role) for each in found), *SPELL)
+        recalled = tables.from_rows(
+            ((each, threads[each].group, threads[each].role, threads[each].policy) for each in found), *SPELL
+        )
         spells = tables.concat([tables.pick(self._carried, *SPELL), seen | {"serial": serials}, recalled])
         spell = np.full(len(source), -1)
         spell[described] = ~source[described]

@@ -8,6 +8,8 @@ from tracer import tables
 from tracer.analysis import findings
 from tracer.analysis.evidence import Evidence
 from tracer.analysis.intervals import lengths
+from tracer.analysis.policies import BPF_SCHEDULER
+from tracer.analysis.requests import show_listeners
 from tracer.analysis.verdict import decide
 from tracer.host.cgroups import CpuLimits
 from tracer.host.containers import short_name
@@ -16,6 +18,7 @@ from tracer.units import US, counted, show_time
 
 WORST_BURSTS = 10
 LISTED_NAMES = 20
+NAMES_IN_A_NOTE = 3
 
 
 def describe_cgroup(path: str, limits: CpuLimits, runqueue: Json, **measured: int | float | None) -> Json:
@@ -61,6 +64,7 @@ def _threads(evidence: Evidence) -> list[Json]:
                     "pid": thread.pid,
                     "comm": thread.comm,
                     "cgroup": evidence.path(thread.group),
+                    "exempt_policy": thread.exempt_policy,
                     "running_ns": thread.running,
                     "throttled_ns": thread.throttled,
                     "runqueue_ns": thread.runqueue,
@@ -96,6 +100,16 @@ def describe_bursts(evidence: Evidence, bursts: Table) -> list[Json]:
 
 def _notes(evidence: Evidence, cgroups: list[Json]) -> list[str]:
     notes = [f"Not traced: {feature}, because {why}." for feature, why in evidence.header.missing.items()]
+    if (untimed := evidence.sockets.untimed()) and not evidence.logged:
+        fix = "To time it, pass the load tool's log with --requests."
+        notes.append(f"Data arrived on {show_listeners(untimed)} and was not timed. {fix}")
+    for policy, threads in evidence.exempt_threads().items():
+        names = ", ".join(sorted({thread.comm for thread in threads})[:NAMES_IN_A_NOTE])
+        other = "Throttling by the BPF scheduler" if policy == BPF_SCHEDULER else "Real-time throttling"
+        notes.append(
+            f"{counted(len(threads), 'thread')} ({names}) ran under {policy}, where the kernel does not apply CPU "
+            f"limits. {other} is not measured, and counts as run-queue time."
+        )
     for cgroup in cgroups:
         if (check := cgroup["cpu_stat_check"]) and not check["agrees"]:
             traced, kernel = show_time(check["traced_ns"]), show_time(check["kernel_ns"])

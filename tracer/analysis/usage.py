@@ -9,6 +9,7 @@ from tracer.analysis.catalog import Catalog
 from tracer.analysis.histogram import Histogram
 from tracer.analysis.intervals import lengths
 from tracer.analysis.pipeline import Step
+from tracer.analysis.policies import EXEMPT, is_exempt
 from tracer.records import C
 
 
@@ -17,6 +18,7 @@ class Usage:
         self._catalog = catalog
         # Each group's figures include its descendants'.
         self.cpu: Counter[int] = Counter()
+        self.exempt_cpu: Counter[int] = Counter()  # the part that no limit is charged for
         self.runqueue: dict[int, Histogram] = defaultdict(Histogram)
         self.throttled: Counter[int] = Counter()  # by the group's own limit
         self.target: Counter[str] = Counter()  # the target's runnable time, by part
@@ -33,8 +35,9 @@ class Usage:
         }
         is_target = spells["role"] == C.ROLE_TARGET
         active = tables.take(spells | parts, sum(parts.values()) > 0)  # type: ignore[arg-type]
-        for serial, running, throttled, runqueue in tables.rows(active, "serial", *parts):
+        for serial, policy, running, throttled, runqueue in tables.rows(active, "serial", "policy", *parts):
             thread = self._catalog.threads[serial]
+            thread.exempt_policy = EXEMPT.get(policy, thread.exempt_policy)
             thread.running += running
             thread.throttled += throttled
             thread.runqueue += runqueue
@@ -44,8 +47,9 @@ class Usage:
         )
         self.throttled.update(tables.totals(step.throttles["group"], lengths(step.throttles)))
         self.switches += tables.size(step.chunk.tables["switch"])
-        for group, cpu in tables.totals(active["group"], active["running"]).items():
-            self.cpu.update(dict.fromkeys(self._catalog.lineage(group), cpu))
+        for total, counted in ((self.cpu, active), (self.exempt_cpu, tables.take(active, is_exempt(active["policy"])))):
+            for group, cpu in tables.totals(counted["group"], counted["running"]).items():
+                total.update(dict.fromkeys(self._catalog.lineage(group), cpu))
         groups = spells["group"][waits["spell"]]
         for group in np.unique(active["group"]).tolist():
             self.runqueue[group].add(queued[groups == group])

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tracer.analysis.attribution import PARTS
 from tracer.analysis.evidence import Evidence
-from tracer.analysis.requests import shares
+from tracer.analysis.policies import BPF_SCHEDULER
+from tracer.analysis.requests import shares, show_listeners
 from tracer.units import MS, show_cpus, show_share, show_time
 
 NOTABLE_SHARE, NOTABLE_TIME = 0.2, MS
@@ -29,6 +30,8 @@ def _cause(means: dict[str | int, float]) -> str:
 def _explain(evidence: Evidence, cause: str, culprit: int | None, means: dict[str | int, float]) -> str:
     has_limit = any(map(evidence.cpus_allowed, evidence.listed_groups()))
     quota = "More quota will not help." if has_limit else "There is no CPU limit, so more quota will not help."
+    if has_limit and BPF_SCHEDULER in evidence.exempt_threads():
+        quota = "Under sched_ext, what the limit does is not measured."
     if culprit is not None:
         use = show_share(evidence.average_use(culprit))
         return (
@@ -60,6 +63,8 @@ def decide(evidence: Evidence) -> Verdict:
         means = dict.fromkeys(PARTS, 0.0)
         means.update((*evidence.usage.target.items(), *evidence.usage.target_held_by.items()))
         opening = "Requests could not be traced" if "requests" in evidence.header.missing else "No requests were seen"
+        if untimed := evidence.sockets.untimed():
+            opening = f"Data arrived on {show_listeners(untimed)} and was not timed"
         frame = opening + "; {} of the target's runnable time is "
     cause = _cause(means)
     if cause == "idle":

@@ -20,6 +20,7 @@ from tracer.host.cgroups import CpuLimits
 from tracer.records import BPF_DIRECTORY
 
 KPROBE, RAW_TRACEPOINT = 2, 17
+MPTCP_SWITCH = Path("/proc/sys/net/mptcp/enabled")  # there if the kernel has MPTCP
 BLOCKED_CALLS = 4096  # threads that can sleep in one probed function at once
 HEADERS_FIX = "install them with `apt install linux-headers-$(uname -r)` or `dnf install kernel-devel-$(uname -r)`"
 TABLE = """
@@ -153,7 +154,7 @@ class BccProbes(Probes):
     def attach(self) -> None:
         self.cleanup.callback(lambda: self._detach(list(self._attached)))
         with _quietly():
-            for feature, ways in BCC_FEATURES.items():
+            for feature, ways in (each for each in BCC_FEATURES.items() if self.wants(each[0])):
                 for way in ways:
                     if not (refused := next((hook for hook in way.needed if not self._attach(hook)), None)):
                         for hook in way.optional:
@@ -163,6 +164,8 @@ class BccProbes(Probes):
                 else:
                     self.give_up(feature, f"the kernel refused {refused}")
         self.hooks = list(self._attached)
+        if MPTCP_SWITCH.exists():
+            self.give_up("MPTCP connections", "BCC cannot see inside them")
 
     def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
         for tid in threads():

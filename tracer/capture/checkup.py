@@ -6,14 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.capture import bcc, libbpf
+from tracer.capture import bcc
+from tracer.capture.hooks import REQUESTS, SENDFILE, TOP_FEATURES, UNTIMED_PORTS
+from tracer.capture.libbpf import LibbpfProbes
+from tracer.capture.libbpf_calls import KERNEL_BTF, open_libbpf
 from tracer.capture.loaders import load_probes
 from tracer.capture.probes import require_privilege
 from tracer.errors import CgtraceError
-from tracer.host import cgroups
+from tracer.host import cgroups, processes
 
 FEATURE_FIXES = {
-    "requests": "use Linux 6.3 or later, or pass the load tool's log with --requests",
+    REQUESTS: "pass the load tool's log with --requests",
+    SENDFILE: "use Linux 6.5 or later, or pass the load tool's log with --requests",
+    UNTIMED_PORTS: "reports cannot name the ports that they could not time",
+    "MPTCP connections": "for those, pass the load tool's log with --requests",
     "throttle timers": "throttles end when a task next runs, which can be late; use a kernel with timer tracepoints",
     "idle threads": "threads are listed once they first switch; Linux 5.8 or later lists them all",
 }
@@ -32,13 +38,13 @@ def _privileges() -> str:
 
 
 def _btf() -> str:
-    if not libbpf.KERNEL_BTF.exists():
+    if not KERNEL_BTF.exists():
         raise CgtraceError("none, so tracing needs BCC; for top and serve, boot a kernel with CONFIG_DEBUG_INFO_BTF")
-    return str(libbpf.KERNEL_BTF)
+    return str(KERNEL_BTF)
 
 
 def _libbpf() -> str:
-    libbpf.open_libbpf()
+    open_libbpf()
     return "installed"
 
 
@@ -47,7 +53,7 @@ def _bcc() -> str:
         bcc.open_bcc()
         bcc.scheduler_header()
     except CgtraceError:
-        if libbpf.KERNEL_BTF.exists():
+        if KERNEL_BTF.exists():
             return "not ready, and not needed on a kernel with BTF"
         raise
     return "installed, with this kernel's headers"
@@ -72,6 +78,12 @@ def _bandwidth() -> str:
     raise CgtraceError("CPU limits cannot be set, so nothing is throttled; boot a kernel with CONFIG_CFS_BANDWIDTH")
 
 
+def _scheduler() -> str:
+    if processes.has_bpf_scheduler():
+        raise CgtraceError(processes.BPF_SCHEDULER_NOTE)
+    return "the kernel's own"
+
+
 def _lockdown() -> str:
     mode = re.search(r"\[(\w+)]", cgroups.read_value(Path("/sys/kernel/security/lockdown")) or "")
     if mode and mode[1] == "confidentiality":
@@ -93,19 +105,25 @@ def _hooks() -> list[Check]:
         with probes.cleanup:
             probes.attach()
     except CgtraceError as error:
-        reason = str(error).replace(
-            "`cgtrace doctor` gives the fix", "use Linux 5.10 or later; CGTRACE_DEBUG=1 shows why"
-        )
-        return [Check("tracing", False, reason)]
+        return [Check("tracing", False, str(error))]
     way = "tracepoints" if "sk_data_ready" in probes.hooks else "function hooks"
     checks = [Check("tracing", True, f"throttles and waits, through {probes.loader}")]
     checks += [Check(feature, False, f"{why}; {FEATURE_FIXES[feature]}") for feature, why in probes.missing.items()]
-    return (
-        checks if "requests" in probes.missing else [*checks, Check("requests", True, f"from sockets, through {way}")]
-    )
+    return checks if REQUESTS in probes.missing else [*checks, Check(REQUESTS, True, f"from sockets, through {way}")]
+
+
+def _top() -> str:
+    """Attaches its programs for a moment, with no cgroup to count."""
+    require_privilege()
+    _btf()
+    probes = LibbpfProbes("top", TOP_FEATURES)
+    with probes.cleanup:
+        probes.attach()
+    return "; ".join(["will work", *(f"no {feature}: {why}" for feature, why in probes.missing.items())])
 
 
 def examine() -> list[Check]:
     named = {"privileges": _privileges, "BTF": _btf, "libbpf": _libbpf, "BCC": _bcc, "cgroups": _layout}
-    named |= {"CFS bandwidth": _bandwidth, "lockdown": _lockdown}
-    return [Check("kernel", True, os.uname().release), *(_attempt(*each) for each in named.items()), *_hooks()]
+    named |= {"CFS bandwidth": _bandwidth, "scheduler": _scheduler, "lockdown": _lockdown}
+    basics = [_attempt(*each) for each in named.items()]
+    return [Check("kernel", True, os.uname().release), *basics, *_hooks(), _attempt("top and serve", _top)]

@@ -2,18 +2,19 @@
 
 import select
 import struct
+import time
 from collections import defaultdict
 
 import numpy as np
 
+from tracer.capture.batches import BATCH_SIZE, Batch
 from tracer.capture.perf import PerfBuffer
 from tracer.capture.probes import Probes
 from tracer.host.processes import cpu_list
 from tracer.records import COLUMNS, KINDS, RECORDS, C
 from tracer.tables import Table
 
-BATCH_SIZE = (C.BATCH_RECORDS + 1) * C.RECORD_SIZE
-BATCH_HEADER = struct.Struct("<Q4xIQ")  # first, count, dropped
+COPY_ATTEMPTS = 4  # even on the busiest CPU, few copies are torn
 KIND_OFFSET = 8
 ALL_BUFFERS, SMALLEST_BUFFER, LARGEST_BUFFER = 64 << 20, 1 << 20, 8 << 20
 RETURN_POLL = 10  # ms; a CPU that comes back online has only its batch until it gets a buffer
@@ -68,43 +69,45 @@ class Collector:
         for sample in self._buffers[cpu].samples():
             kind = sample[KIND_OFFSET]
             if kind == C.KIND_BATCH:
-                self._add_batch(cpu, sample, C.BATCH_RECORDS)
+                self._add_batch(cpu, Batch.of(sample))
             elif kind in LONG_KINDS:
                 self._long[kind].append(sample[: RECORDS[KINDS[kind]].itemsize])
             else:
                 self._short.append(sample[: len(sample) - len(sample) % C.RECORD_SIZE])
 
-    def _add_batch(self, cpu: int, batch: memoryview, count: int) -> None:
-        first, _, self._dropped[cpu] = BATCH_HEADER.unpack_from(batch)
-        seen = self._next[cpu] - first
-        if count <= max(seen, 0):
-            return
-        fresh = batch[(1 + max(seen, 0)) * C.RECORD_SIZE : (1 + count) * C.RECORD_SIZE]
+    def _add_batch(self, cpu: int, batch: Batch) -> None:
+        self._dropped[cpu] = batch.dropped
+        seen = self._next[cpu] - batch.first
+        fresh = batch.records[max(seen, 0) * C.RECORD_SIZE :]
         if seen < 0:
             self._skipped -= seen
-            self.gaps.append((self._last_time[cpu], int.from_bytes(fresh[:8], "little")))
-        self._short.append(fresh)
-        self.pending += len(fresh) // C.RECORD_SIZE
-        self._next[cpu] = first + count
-        self._last_time[cpu] = int.from_bytes(fresh[-C.RECORD_SIZE :][:8], "little")
+            self.gaps.append((self._last_time[cpu], int.from_bytes(fresh[:8], "little") or time.monotonic_ns()))
+        self._next[cpu] = max(self._next[cpu], batch.first + len(batch.records) // C.RECORD_SIZE)
+        if fresh:
+            self._short.append(fresh)
+            self.pending += len(fresh) // C.RECORD_SIZE
+            self._last_time[cpu] = int.from_bytes(fresh[-C.RECORD_SIZE :][:8], "little")
 
-    def _open_batches(self) -> list[memoryview]:
-        copy = memoryview(self._probes.lookup("batches", 0, BATCH_SIZE * len(self._possible)) or b"")
-        return [copy[start : start + BATCH_SIZE] for start in range(0, len(copy), BATCH_SIZE)]
+    def _take_copy(self, cpu: int, batch: Batch) -> bool:
+        """Takes the copy of a CPU's part-filled batch, unless it is torn or ahead of the buffer."""
+        if cpu in self._buffers:
+            self._drain(cpu)
+        is_after_jump = batch.first > self._next[cpu]
+        has_failed = is_after_jump or batch.dropped > self._dropped.get(cpu, 0)
+        if has_failed and cpu in self._buffers and self._buffers[cpu].is_dead():
+            self._dead.add(cpu)
+        if is_usable := batch.is_whole() and (batch.follows_loss or not is_after_jump):
+            self._add_batch(cpu, batch)
+        return is_usable
 
     def collect(self) -> dict[str, Table]:
-        """Everything since the last call, part-filled batches included."""
-        # A copy is sound if the batch was not sent while it was made. If it was, the buffer has it.
-        copies = [self._open_batches() for _ in range(3)]
-        for cpu, before, batch, after in zip(self._possible, *copies, strict=True):
-            if cpu in self._buffers:
-                self._drain(cpu)
-            (first, count, dropped), (first_after, count_after, _) = map(BATCH_HEADER.unpack_from, (before, after))
-            has_failed = first > self._next[cpu] or dropped > self._dropped.get(cpu, 0)
-            if has_failed and cpu in self._buffers and self._buffers[cpu].is_dead():
-                self._dead.add(cpu)
-            if first == first_after and count <= count_after:
-                self._add_batch(cpu, batch, min(count, C.BATCH_RECORDS))
+        """Everything since the last call, part-filled batches included. What cannot be copied now comes later."""
+        wanted = list(enumerate(self._possible))
+        for _ in range(COPY_ATTEMPTS):
+            copy = memoryview(self._probes.lookup("batches", 0, BATCH_SIZE * len(self._possible)))
+            wanted = [(row, cpu) for row, cpu in wanted if not self._take_copy(cpu, Batch.of(copy[row * BATCH_SIZE :]))]
+            if not wanted:
+                break
         return self._tables()
 
     def drain(self) -> None:

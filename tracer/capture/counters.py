@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from tracer.capture.hooks import TOP_FEATURES
-from tracer.capture.libbpf import KERNEL_BTF, LibbpfProbes
+from tracer.capture.libbpf import LibbpfProbes
+from tracer.capture.libbpf_calls import KERNEL_BTF
 from tracer.capture.probes import require_privilege
 from tracer.errors import CgtraceError
 from tracer.host import cgroups
@@ -22,7 +23,7 @@ _SHIFT = np.maximum(_BUCKET // C.TOP_STEPS - 1, 0)
 WAIT_EDGES = (_BUCKET - _SHIFT * C.TOP_STEPS << _SHIFT) * C.TOP_UNIT
 BURST_EDGES = WAIT_EDGES[:: C.TOP_COARSENING]
 # Time on CPU and in the queue counts toward ancestors too; bursts belong to the limit that caused them.
-SHARED_UPWARD = ("cpu", "waited", "waits")
+SHARED_UPWARD = ("cpu", "exempt_cpu", "waited", "waits")
 OWN = ("stalled", "bursts", "burst_time", "burst_lengths")
 
 
@@ -75,7 +76,7 @@ class Counters:
                     watched.throttled = max(throttled - watched.first_throttled, watched.throttled)
 
     def _add(self, group: int, directory: Path, limits: cgroups.CpuLimits) -> None:
-        if not self._probes.update("counters", group, bytes(LAYOUT.itemsize)):
+        if not self._probes.add("counters", group, bytes(LAYOUT.itemsize)):
             self.left_out += 1
             return
         parent = None if directory == self._top else self.groups.get(cgroups.group_id(directory.parent) or 0)
@@ -83,7 +84,7 @@ class Counters:
         self.groups[group] = Watched(path, directory, parent, limits, cgroups.throttled_time(directory) or 0)
 
     def _read(self, group: int, watched: Watched) -> None:
-        raw = bytes(self._probes.lookup("counters", group, LAYOUT.itemsize) or watched.last_read)
+        raw = bytes(self._probes.lookup("counters", group, LAYOUT.itemsize))
         if raw == watched.last_read:
             return
         now, before, watched.last_read = np.frombuffer(raw, LAYOUT), np.frombuffer(watched.last_read, LAYOUT), raw

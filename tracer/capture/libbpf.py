@@ -1,55 +1,26 @@
-"""Loads the precompiled programs. Every call here exists in libbpf 0.4 and in 1.x."""
+"""Loads the precompiled programs."""
 
+import errno
 import os
 import resource
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from cffi import FFI
-
 from tracer.capture.hooks import Features
-from tracer.capture.probes import HOOKS_OFF, Probes, function_hooks_are_off, open_library
+from tracer.capture.libbpf_calls import KERNEL_BTF, Libbpf, LibbpfError, ffi
+from tracer.capture.probes import HOOKS_OFF, Probes, function_hooks_are_off
+from tracer.capture.refusals import explain
 from tracer.errors import CgtraceError
 from tracer.records import BPF_DIRECTORY
 
-KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 BTF_TYPEDEF, BTF_FUNCTION = 8, 12
 SYMBOLS = {"tp_btf": ("btf_trace_", BTF_TYPEDEF), "iter": ("bpf_iter_", BTF_FUNCTION)}
 RECURSION_MISSES_OFFSET = 208  # in struct bpf_prog_info
-
-ffi = FFI()
-ffi.cdef("""
-    void *libbpf_set_print(void *);
-    long libbpf_get_error(const void *);
-    void *btf__parse(const char *, void *);
-    int btf__find_by_name_kind(void *, const char *, uint32_t);
-    void btf__free(void *);
-    void *bpf_object__open_mem(const void *, size_t, void *);
-    int bpf_object__load(void *);
-    void bpf_object__close(void *);
-    void *bpf_object__find_program_by_name(void *, const char *);
-    int bpf_object__find_map_fd_by_name(void *, const char *);
-    const char *bpf_program__section_name(void *);
-    int bpf_program__set_autoload(void *, bool);
-    int bpf_program__fd(void *);
-    void *bpf_program__attach(void *);
-    int bpf_link__fd(void *);
-    int bpf_link__destroy(void *);
-    int bpf_iter_create(int);
-    int bpf_obj_get_info_by_fd(int, void *, uint32_t *);
-    int bpf_map_lookup_elem(int, const void *, void *);
-    int bpf_map_update_elem(int, const void *, const void *, uint64_t);
-    int bpf_map_delete_elem(int, const void *);
-    int bpf_map_get_next_key(int, const void *, void *);
-""")
-
-
-def open_libbpf() -> Any:
-    fix = "install it with `apt install libbpf1` (libbpf0 on Ubuntu 22.04) or `dnf install libbpf`"
-    return open_library(ffi, ("libbpf.so.1", "libbpf.so.0"), fix)
+FIX_FOR_OLD_KERNEL = "use Linux 5.10 or later"
+FIX_FOR_DENIAL = "check for a seccomp, SELinux or lockdown policy that forbids BPF"
+FIX_FOR_REFUSAL = "upgrade cgtrace or try --loader bcc, and report this with what CGTRACE_DEBUG=1 prints"
 
 
 class LibbpfProbes(Probes):
@@ -58,10 +29,10 @@ class LibbpfProbes(Probes):
     def __init__(self, name: str, features: Features) -> None:
         if not KERNEL_BTF.exists():
             raise CgtraceError(f"this kernel has no BTF ({KERNEL_BTF}); use --loader bcc")
-        lib = self._lib = open_libbpf()
-        super().__init__(ffi, lib.bpf_map_lookup_elem, lib.bpf_map_update_elem, lib.bpf_map_get_next_key)
-        if not os.environ.get("CGTRACE_DEBUG"):
-            lib.libbpf_set_print(ffi.NULL)
+        lib = self._lib = Libbpf()
+        raw = lib.raw
+        super().__init__(ffi, raw.bpf_map_lookup_elem, raw.bpf_map_update_elem, raw.bpf_map_get_next_key)
+        self.cleanup.enter_context(lib)
         with suppress(ValueError):  # before 5.11, maps count against this limit
             resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
         self._code = (BPF_DIRECTORY / f"{name}.o").read_bytes()
@@ -69,84 +40,86 @@ class LibbpfProbes(Probes):
         self._links: dict[str, Any] = {}
         self._features = self._choose(features)
         self._object = self._load_most()
-        self.cleanup.callback(lib.bpf_object__close, self._object)
-
-    def _open(self) -> Any:
-        return self._lib.bpf_object__open_mem(self._code, len(self._code), ffi.NULL)
+        self.cleanup.callback(raw.bpf_object__close, self._object)
 
     def _program(self, opened: Any, hook: str) -> Any:
-        return self._lib.bpf_object__find_program_by_name(opened, hook.encode())
+        return self._lib.call("bpf_object__find_program_by_name", opened, hook.encode())
 
     def _choose(self, features: Features) -> dict[str, list[str]]:
         """For each feature, the best hooks that this kernel has."""
-        lib, opened, chosen = self._lib, self._open(), {}
-        btf = lib.btf__parse(bytes(KERNEL_BTF), ffi.NULL)
-
-        def place(hook: str) -> list[str]:
-            return os.fsdecode(ffi.string(lib.bpf_program__section_name(self._program(opened, hook)))).split("/")
+        lib, opened, chosen = self._lib, self._lib.open(self._code), {}
+        sections = {hook: lib.call("bpf_program__section_name", self._program(opened, hook)) for hook in self._programs}
+        places = {hook: os.fsdecode(ffi.string(section)).split("/") for hook, section in sections.items()}
+        lib.raw.bpf_object__close(opened)
 
         def exists(hook: str) -> bool:
-            kind, name = place(hook)
+            kind, name = places[hook]
             prefix, btf_kind = SYMBOLS.get(kind, ("", BTF_FUNCTION))
-            return bool(lib.btf__find_by_name_kind(btf, (prefix + name).encode(), btf_kind) > 0)
+            return lib.kernel_has(prefix + name, btf_kind)
 
         for feature, ways in features.items():
             if not (way := next((way for way in ways if all(map(exists, way.needed))), None)):
-                self.give_up(feature, f"the kernel has no {ways[0].needed[0]} hook")
-            elif place(way.needed[0])[0] not in SYMBOLS and function_hooks_are_off():
-                self.give_up(feature, HOOKS_OFF)
-            else:
-                chosen[feature] = [*way.needed, *filter(exists, way.optional)]
-        lib.btf__free(btf)
-        lib.bpf_object__close(opened)
+                absent = next(hook for hook in ways[0].needed if not exists(hook))
+                self.give_up(feature, f"the kernel has no {absent} hook", FIX_FOR_OLD_KERNEL)
+            elif hooks := [*way.needed, *filter(exists, way.optional)]:
+                if places[hooks[0]][0] not in SYMBOLS and function_hooks_are_off():
+                    self.give_up(feature, HOOKS_OFF)
+                else:
+                    chosen[feature] = hooks
         return chosen
 
     def _load(self, features: list[str]) -> Any:
-        opened = self._open()
-        for hook in self._programs:
-            wanted = any(hook in self._features[feature] for feature in features)
-            self._lib.bpf_program__set_autoload(self._program(opened, hook), wanted)
-        if error := self._lib.bpf_object__load(opened):
-            self._lib.bpf_object__close(opened)
-            raise OSError(-error, os.strerror(-error))
+        opened = self._lib.open(self._code)
+        try:
+            for hook in self._programs:
+                wanted = any(hook in self._features[feature] for feature in features)
+                self._lib.call("bpf_program__set_autoload", self._program(opened, hook), wanted)
+            self._lib.load(opened)
+        except LibbpfError:
+            self._lib.raw.bpf_object__close(opened)
+            raise
         return opened
 
     def _load_most(self) -> Any:
         """A refused hook costs only its feature."""
-        with suppress(OSError):
+        with suppress(LibbpfError):
             return self._load(list(self._features))
         for feature in list(self._features):
-            try:
-                self._lib.bpf_object__close(self._load([feature]))
-            except OSError as error:
-                self.give_up(feature, f"the kernel refused {self._features.pop(feature)[0]} ({error.strerror})")
+            with self._lib.logging() as log:
+                try:
+                    self._lib.raw.bpf_object__close(self._load([feature]))
+                except LibbpfError as error:
+                    self._refused(feature, explain(log, self._features.pop(feature)[0], error.reason), error)
         return self._load(list(self._features))
 
+    def _refused(self, feature: str, reason: str, error: LibbpfError) -> None:
+        self.give_up(feature, reason, FIX_FOR_DENIAL if error.number == errno.EPERM else FIX_FOR_REFUSAL)
+
     def descriptor(self, table: str) -> int:
-        return int(self._lib.bpf_object__find_map_fd_by_name(self._object, table.encode()))
+        return int(self._lib.call("bpf_object__find_map_fd_by_name", self._object, table.encode()))
 
     def delete(self, table: str, key: int) -> None:
-        self._lib.bpf_map_delete_elem(self.descriptor(table), key.to_bytes(8, "little"))
+        self._lib.call("bpf_map_delete_elem", self.descriptor(table), key.to_bytes(8, "little"))
 
     def attach(self) -> None:
         self.cleanup.callback(lambda: self._detach(list(self._links)))
         for feature, hooks in self._features.items():
-            for hook in hooks:
-                link = self._lib.bpf_program__attach(self._program(self._object, hook))
-                if error := self._lib.libbpf_get_error(link):
+            for hook in hooks if self.wants(feature) else ():
+                try:
+                    self._links[hook] = self._lib.call("bpf_program__attach", self._program(self._object, hook))
+                except LibbpfError as error:
                     self._detach(hooks)
-                    self.give_up(feature, f"the kernel refused {hook} ({os.strerror(-error)})")
+                    self._refused(feature, f"the kernel refused {hook} ({error.reason})", error)
                     break
-                self._links[hook] = link
         self.hooks = list(self._links)
 
     def _detach(self, hooks: list[str]) -> None:
         for hook in self._links.keys() & hooks:
-            self._lib.bpf_link__destroy(self._links.pop(hook))
+            self._lib.call("bpf_link__destroy", self._links.pop(hook))
 
     def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
         if "census" in self._links:
-            walk = self._lib.bpf_iter_create(self._lib.bpf_link__fd(self._links["census"]))
+            walk = self._lib.call("bpf_iter_create", self._lib.call("bpf_link__fd", self._links["census"]))
             with os.fdopen(walk, "rb", buffering=0) as stream:
                 stream.read()
 
@@ -155,7 +128,7 @@ class LibbpfProbes(Probes):
         total = 0
         for hook in self._links:
             info = bytearray(RECURSION_MISSES_OFFSET + 8)
-            program = self._lib.bpf_program__fd(self._program(self._object, hook))
-            self._lib.bpf_obj_get_info_by_fd(program, ffi.from_buffer(info), ffi.new("uint32_t *", len(info)))
+            program = self._lib.call("bpf_program__fd", self._program(self._object, hook))
+            self._lib.call("bpf_obj_get_info_by_fd", program, ffi.from_buffer(info), ffi.new("uint32_t *", len(info)))
             total += struct.unpack_from("<Q", info, RECURSION_MISSES_OFFSET)[0]
         return total

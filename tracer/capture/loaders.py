@@ -1,7 +1,8 @@
 """Picks the loader."""
 
 from tracer.capture.hooks import TRACE_FEATURES
-from tracer.capture.libbpf import KERNEL_BTF, LibbpfProbes
+from tracer.capture.libbpf import LibbpfProbes
+from tracer.capture.libbpf_calls import KERNEL_BTF
 from tracer.capture.probes import Probes, require_privilege
 from tracer.errors import CgtraceError
 

@@ -17,8 +17,26 @@ TIME_ENABLED, RECORD_SAMPLE = 1, 9
 HEAD, TAIL = 128, 129  # 64-bit words of struct perf_event_mmap_page
 
 ffi = FFI()
-ffi.cdef("long syscall(long, const void *, long, long, long, long);")
+ffi.cdef("""
+    long syscall(long, const void *, long, long, long, long);
+    int pthread_spin_init(int *, int);
+    int pthread_spin_lock(int *);
+    int pthread_spin_unlock(int *);
+""")
 libc: Any = ffi.dlopen(None)
+
+
+class MemoryBarrier:
+    """Python has none. Releasing a lock and taking it again is a full one, on x86-64 and on arm64."""
+
+    def __init__(self) -> None:
+        self._lock = ffi.new("int *")
+        libc.pthread_spin_init(self._lock, 0)
+        libc.pthread_spin_lock(self._lock)
+
+    def __call__(self) -> None:
+        libc.pthread_spin_unlock(self._lock)
+        libc.pthread_spin_lock(self._lock)
 
 
 class PerfBuffer:
@@ -39,14 +57,16 @@ class PerfBuffer:
             fix = "grant CAP_IPC_LOCK or raise `ulimit -l`"
             raise CgtraceError(f"cannot map a perf buffer on CPU {cpu} ({error.strerror}); {fix}") from error
         self._control = memoryview(self._memory).cast("Q")
-        self._size = size
+        self._size, self._barrier = size, MemoryBarrier()
 
     def samples(self) -> Iterator[memoryview]:
         head, tail = self._control[HEAD], self._control[TAIL]
+        self._barrier()  # or the data could be older than the head
         first, length = tail % self._size, head - tail
         wrapped = max(first + length - self._size, 0)
         start = mmap.PAGESIZE
         data = memoryview(self._memory[start + first : start + first + length] + self._memory[start : start + wrapped])
+        self._barrier()  # or the kernel could overwrite data that is yet to be read
         self._control[TAIL] = head
         offset = 0
         while offset < length:

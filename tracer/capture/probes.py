@@ -1,5 +1,6 @@
 """What both loaders provide."""
 
+import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -9,7 +10,7 @@ from typing import Any
 
 from cffi import FFI
 
-from tracer.capture.hooks import CORE
+from tracer.capture.hooks import CORE, REQUESTS, SENDFILE, UNTIMED_PORTS
 from tracer.errors import CgtraceError
 from tracer.host import processes
 from tracer.host.cgroups import CpuLimits, read_value
@@ -53,7 +54,18 @@ class Probes(ABC):
         self._ffi, self._lookup, self._update, self._next_key = ffi, lookup, update, next_key
         self.cleanup = ExitStack()
         self.hooks: list[str] = []
-        self.missing: dict[str, str] = {}  # feature: why it is not available
+        self._given_up: dict[str, str] = {}
+
+    @property
+    def missing(self) -> dict[str, str]:
+        """Each feature that is wanted but not available, and why."""
+        return {feature: why for feature, why in self._given_up.items() if self.wants(feature)}
+
+    def wants(self, feature: str) -> bool:
+        """Some features matter only with another, or only without."""
+        if feature == UNTIMED_PORTS:
+            return REQUESTS in self._given_up or SENDFILE in self._given_up
+        return feature != SENDFILE or REQUESTS not in self._given_up
 
     @abstractmethod
     def descriptor(self, table: str) -> int: ...
@@ -68,25 +80,37 @@ class Probes(ABC):
     def share_limits(self, limits: Callable[[], dict[int, CpuLimits]]) -> None:  # noqa: B027
         """For probes that cannot read the limits themselves."""
 
-    def give_up(self, feature: str, reason: str) -> None:
+    def give_up(self, feature: str, reason: str, fix: str = "CGTRACE_DEBUG=1 shows why") -> None:
         if feature == CORE:
-            raise CgtraceError(
-                f"cannot trace the scheduler with {self.loader}: {reason}; `cgtrace doctor` gives the fix"
-            )
-        self.missing[feature] = reason
+            raise CgtraceError(f"cannot trace the scheduler with {self.loader}: {reason}; {fix}")
+        self._given_up[feature] = reason
 
     def skipped_runs(self) -> int:
         return 0
 
-    def lookup(self, table: str, key: int, size: int) -> bytearray | None:
-        value = bytearray(size)
-        failed = self._lookup(self.descriptor(table), key.to_bytes(8, "little"), self._ffi.from_buffer(value))
-        return None if failed else value
+    def _succeeds(self, operation: Any, table: str, *arguments: Any, unless: tuple[int, ...] = ()) -> bool:
+        """False for the errors in `unless`. Any other is raised."""
+        if not operation(self.descriptor(table), *arguments):
+            return True
+        if self._ffi.errno in unless:
+            return False
+        reason = os.strerror(self._ffi.errno)
+        raise CgtraceError(f"cannot use the probes' table {table} ({reason}); `cgtrace doctor` checks this host")
 
-    def update(self, table: str, key: int, value: bytes) -> bool:
-        return not self._update(self.descriptor(table), key.to_bytes(8, "little"), value, 0)
+    def lookup(self, table: str, key: int, size: int) -> bytearray:
+        value = bytearray(size)
+        self._succeeds(self._lookup, table, key.to_bytes(8, "little"), self._ffi.from_buffer(value))
+        return value
+
+    def update(self, table: str, key: int, value: bytes) -> None:
+        self._succeeds(self._update, table, key.to_bytes(8, "little"), value, 0)
+
+    def add(self, table: str, key: int, value: bytes) -> bool:
+        """False if the table has no room."""
+        no_room = errno.E2BIG, errno.ENOMEM
+        return self._succeeds(self._update, table, key.to_bytes(8, "little"), value, 0, unless=no_room)
 
     def key_after(self, table: str, key: int | None) -> int | None:
         found = self._ffi.new("uint64_t *")
         after = self._ffi.NULL if key is None else key.to_bytes(8, "little")
-        return None if self._next_key(self.descriptor(table), after, found) else int(found[0])
+        return int(found[0]) if self._succeeds(self._next_key, table, after, found, unless=(errno.ENOENT,)) else None

@@ -81,7 +81,7 @@ class Session:
             self._held[name] = tables.take(table, slice(split, None))
             if end:  # one that came too late for its own chunk joins the next
                 chunk.tables[name]["ts"] = np.maximum(chunk.tables[name]["ts"], self._time)
-        untracked = self._watchlist.setting("untracked")
+        untracked = self._watchlist.untracked()
         if untracked > self._untracked:
             self._untracked = untracked
             self._collector.gaps.append((self._origin + self._time, time.monotonic_ns()))

@@ -15,7 +15,7 @@ from tracer.host.target import Target
 from tracer.records import STRUCTS
 from tracer.units import SECOND
 
-SETTINGS = STRUCTS["settings"]
+SETTINGS, SHARED_STATE = STRUCTS["settings"], STRUCTS["shared_state"]
 RESTART_GRACE = 3 * SECOND  # a restarted service gets a new cgroup at the old path
 SCANS = 5
 
@@ -25,17 +25,20 @@ class Watchlist:
         self._probes, self._target = probes, target
         self._group = 0
         self._last_seen = time.monotonic_ns()
+        self._settings = np.zeros(1, SETTINGS)
         self._change(pid_namespace=Path("/proc/self/ns/pid").stat().st_ino, own_pid=os.getpid())
 
-    def setting(self, name: str) -> int:
-        return int(np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)[name][0])
+    def untracked(self) -> int:
+        """How many processes and sockets the probes' tables had no room for."""
+        shared = self._probes.lookup("shared_state", 0, SHARED_STATE.itemsize)
+        return int(np.frombuffer(shared, SHARED_STATE)["untracked"][0])
 
     def _change(self, **values: int) -> None:
-        settings = np.frombuffer(self._probes.lookup("settings", 0, SETTINGS.itemsize) or b"", SETTINGS)
-        for name, value in values.items():
-            settings[name] = value
-        settings["epoch"] += 2  # past one that the probes may have moved to meanwhile
-        self._probes.update("settings", 0, settings.tobytes())
+        # The epoch follows on its own, or a thread could be judged by the old values and never again.
+        for step in (values, {"epoch": int(self._settings["epoch"][0]) + 1}):
+            for name, value in step.items():
+                self._settings[name] = value
+            self._probes.update("settings", 0, self._settings.tobytes())
 
     def start(self) -> None:
         """Once the probes are attached, so that no fork falls between the scan and them."""
@@ -45,7 +48,7 @@ class Watchlist:
             if not unlisted:
                 break
             for pid in unlisted:
-                if not self._probes.update("members", pid, struct.pack("<I", pid)):
+                if not self._probes.add("members", pid, struct.pack("<I", pid)):
                     raise CgtraceError(f"{self._target.description} has too many processes; use --cgroup")
             listed |= unlisted
         self.refresh()

@@ -10,6 +10,7 @@ from tracer.cli import options
 from tracer.cli.terminal import note
 from tracer.cli.tracing import Stop
 from tracer.errors import CgtraceError
+from tracer.host.processes import BPF_SCHEDULER_NOTE, has_bpf_scheduler
 from tracer.render.metrics import CgroupCollector
 from tracer.units import SECOND
 
@@ -45,6 +46,8 @@ def serve(cgroup: str | None, listen: tuple[str, int]) -> None:
                 f"cannot listen on {host}:{port}: {error.strerror}; choose another with --listen"
             ) from error
         note(f"serving http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics; Ctrl-C ends it")
+        if has_bpf_scheduler():
+            note(BPF_SCHEDULER_NOTE)
         while not stop():
             stop.wait_until(time.monotonic_ns() + DISCOVERY)
             collector.poll()

@@ -15,6 +15,7 @@ from tracer.capture.counters import WAIT_EDGES, Counters, Watched, counting
 from tracer.cli import options
 from tracer.cli.terminal import note, redrawing, show, show_json, suggest
 from tracer.cli.tracing import Stop
+from tracer.host.processes import BPF_SCHEDULER_NOTE, has_bpf_scheduler
 from tracer.render.layout import page, paragraph
 from tracer.render.report import cgroup_table
 from tracer.tables import Json
@@ -42,12 +43,13 @@ def _entry(now: Watched, before: Watched | None, duration: int) -> Json:
     count = int(through[-1])
     ranks = {"p50": count * 0.5, "p99": count * 0.99, "max": count}
     waits = {name: int(MIDDLES[np.searchsorted(through, rank)]) if count else None for name, rank in ranks.items()}
+    charged = grown["cpu"] - grown["exempt_cpu"]
     return describe_cgroup(
         now.path,
         now.limits,
         {"count": count, "sum": int(grown["waited"]), **waits},
         cpu_ns=int(grown["cpu"]),
-        average_use=float(grown["cpu"] / duration * now.limits.period / now.limits.quota) if now.limits.quota else None,
+        average_use=float(charged / duration * now.limits.period / now.limits.quota) if now.limits.quota else None,
         throttled_ns=now.throttled - (before.throttled if before else 0),
         stalled_ns=int(grown["stalled"]),
         bursts=int(grown["bursts"]),
@@ -84,6 +86,8 @@ def top(cgroup: str | None, duration: int | None, sort: str, as_json: bool) -> N
     with counting(cgroup) as counters, ExitStack() as stack:
         first = latest = _snapshot(counters)
         note(f"counting in {counted(len(first[1]), 'cgroup')}; Ctrl-C ends it")
+        if has_bpf_scheduler():
+            note(BPF_SCHEDULER_NOTE)
         draw = stack.enter_context(redrawing()) if sys.stdout.isatty() and not as_json else None
         end, seen = first[0] + duration if duration else None, dict(first[1])
         is_stopped = False

@@ -9,6 +9,10 @@ from pathlib import Path
 from tracer.units import SECOND
 
 PROC = Path("/proc")
+BPF_SCHEDULER_NOTE = (
+    "a sched_ext scheduler is loaded, and its own throttling is not measured but counted as run-queue time; "
+    "unload it to measure CPU limits"
+)
 
 
 def status(pid: int) -> dict[str, str]:
@@ -64,6 +68,11 @@ def idle_times() -> dict[str, int]:
     found = re.findall(r"^cpu(\d+) \d+ \d+ \d+ (\d+) (\d+)", (PROC / "stat").read_text(), re.M)
     tick = SECOND // os.sysconf("SC_CLK_TCK")
     return {cpu: (int(idle) + int(waiting)) * tick for cpu, idle, waiting in found}
+
+
+def has_bpf_scheduler() -> bool:
+    state = Path("/sys/kernel/sched_ext/state")
+    return state.exists() and state.read_text().strip() == "enabled"
 
 
 def invoking_user() -> tuple[int, int] | None:

@@ -8,7 +8,6 @@ from typing import Any, get_args, get_origin
 import numpy as np
 import zstandard
 
-from tracer import tables
 from tracer.errors import CgtraceError
 from tracer.recording import frames
 from tracer.recording.chunk import CHUNK_RECORDS, CHUNK_TIME, FORMAT_VERSION, Chunk, Header, blank_tables
@@ -69,8 +68,12 @@ def _tables(layout: list[Any], data: memoryview, start: int, end: int) -> dict[s
                 raise DamageError
         found[name][field] = column
         offset += count * width
-    if any(len(column) != tables.size(table) for table in found.values() for column in table.values()):
-        raise DamageError
+    for table in found.values():
+        rows = len(table["ts"])
+        # A column that was added after the recording was made reads as zeros.
+        table |= {name: np.zeros(rows, column.dtype) for name, column in table.items() if not len(column)}
+        if any(len(column) != rows for column in table.values()):
+            raise DamageError
     return found
 
 

@@ -7,12 +7,14 @@ from tracer.analysis.catalog import Thread
 from tracer.analysis.evidence import Evidence
 from tracer.analysis.findings.quota import Finding
 from tracer.analysis.verdict import Verdict
+from tracer.records import COLUMNS
 from tracer.units import SECOND, counted, show_cpus, show_share, show_time
 
 PLAIN_THREAD_SHARES = 1024
 HEAVIER = 1.5
 NOTABLE_DELAY_SHARE = 0.3
 ROOM = 0.3  # of a CPU, idle
+RECORDED_CPUS = 8 * COLUMNS["thread"]["affinity"].itemsize
 
 
 def _targets(evidence: Evidence) -> list[Thread]:
@@ -53,8 +55,11 @@ def _rivals(evidence: Evidence, own: int, other: int) -> tuple[int, int] | None:
 def low_weight(evidence: Evidence, verdict: Verdict) -> Finding:
     if verdict.cause != "runqueue" or not _targets(evidence):
         return None
-    own, outweighed = max(_targets(evidence), key=lambda thread: thread.runqueue).group, []
+    worst, outweighed = max(_targets(evidence), key=lambda thread: thread.runqueue), []
+    own = worst.group
     for (name, other), delay in evidence.neighbours.delays.most_common(100):
+        if worst.exempt_policy or (name, other) in evidence.neighbours.real_time:  # weights play no part
+            continue
         if (rivals := _rivals(evidence, own, other)) and rivals[1] >= HEAVIER * evidence.limits(rivals[0]).shares:
             outweighed.append((delay, name, other, *rivals))
     delay = sum(each[0] for each in outweighed)
@@ -74,7 +79,9 @@ def low_weight(evidence: Evidence, verdict: Verdict) -> Finding:
 
 def pinned(evidence: Evidence, verdict: Verdict) -> Finding:
     idle = evidence.idle_shares()
-    roomy = sum(1 << cpu for cpu, share in idle.items() if share >= ROOM and cpu < 256)
+    if max(idle, default=0) >= RECORDED_CPUS:  # a thread may be allowed on one that its record has no bit for
+        return None
+    roomy = sum(1 << cpu for cpu, share in idle.items() if share >= ROOM)
 
     def is_confined(thread: Thread) -> bool:
         """Kept off a CPU that has clearly more room than any of its own."""

@@ -5,14 +5,10 @@ from itertools import groupby
 
 from tracer.analysis.evidence import Evidence
 from tracer.analysis.findings.quota import Finding
-from tracer.analysis.requests import name_of, shares
+from tracer.analysis.requests import shares, show_listener, show_listeners
 from tracer.analysis.verdict import Verdict
 from tracer.host.cgroups import CpuLimits
 from tracer.units import counted, show_cpus, show_share, show_time
-
-
-def show_listener(transport: str, port: int | None) -> str:
-    return f"{transport} port {port}" if port else f"{transport} sockets"
 
 
 def events_lost(evidence: Evidence, verdict: Verdict) -> Finding:
@@ -50,7 +46,7 @@ def multiplexed(evidence: Evidence, verdict: Verdict) -> Finding:
     listeners, unread = evidence.sockets.multiplexed(), evidence.sockets.unread()
     if not listeners or evidence.logged:
         return None
-    where = ", ".join(show_listener(**name_of(key)) for key in listeners)
+    where = show_listeners(listeners)
     text = f"Requests overlap on the connections of {where} (HTTP/2, gRPC or pipelining), so they cannot be timed."
     if unread.count:
         part, share = max(shares(unread.tail()).items(), key=lambda item: item[1])

@@ -11,6 +11,7 @@ from tracer.analysis.evidence import Evidence
 from tracer.analysis.history import MEMORY
 from tracer.analysis.intervals import Intervals, lengths, union
 from tracer.analysis.pipeline import Step
+from tracer.analysis.policies import is_exempt
 from tracer.errors import CgtraceError
 from tracer.records import C
 from tracer.tables import Array, Table
@@ -69,7 +70,7 @@ class DemandCollector:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._pipeline = evidence, evidence.pipeline
         self._requests = [tables.empty(*REQUEST)]
-        self._jobs = [tables.empty("tid", "group", "is_target", "start", "cost")]
+        self._jobs = [tables.empty("tid", "group", "is_target", "is_exempt", "start", "cost")]
         self._rows = 0
         self.last_refills: dict[int, int] = {}
 
@@ -82,6 +83,7 @@ class DemandCollector:
         if len(first):
             spells = tables.take(step.spells, running["spell"][first])
             job = {"tid": running["tid"][first], "group": spells["group"], "is_target": spells["role"] == C.ROLE_TARGET}
+            job["is_exempt"] = is_exempt(spells["policy"])
             self._jobs.append(job | {"start": woke[first], "cost": np.add.reduceat(lengths(running), first)})
         self._requests.append(tables.pick(step.requests, *REQUEST))
         self.last_refills |= dict(tables.rows(refills, "group", "ts"))
@@ -105,7 +107,12 @@ class DemandCollector:
         origin, requests, jobs = self._pipeline.start, tables.concat(self._requests), tables.concat(self._jobs)
         requests = self._evidence.sockets.without_multiplexed(requests)
         requests = tables.take(requests, np.argsort(requests["start"], kind="stable"))
-        jobs = tables.take(jobs, self._evidence.catalog.is_under(jobs["group"], group))
+        if np.isin(np.append(requests["reader"], requests["sender"]), jobs["tid"][jobs["is_exempt"] > 0]).any():
+            raise CgtraceError(
+                "no limit can be replayed: the kernel applies none to the real-time or sched_ext threads that served "
+                "these requests; record them under the normal policy"
+            )
+        jobs = tables.take(jobs, self._evidence.catalog.is_under(jobs["group"], group) & (jobs["is_exempt"] == 0))
         jobs = tables.take(jobs, np.lexsort((jobs["start"], jobs["tid"])))
         first = np.flatnonzero(tables.changes(jobs["tid"]) | tables.changes(jobs["start"]))  # chunks split a long job
         jobs = tables.take(jobs, first) | {"cost": np.add.reduceat(jobs["cost"], first) if len(first) else first}
