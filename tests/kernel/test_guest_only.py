@@ -1,5 +1,6 @@
 """Tests that hook kernel functions or change the whole machine."""
 
+import errno
 import os
 import struct
 import time
@@ -94,7 +95,10 @@ def test_function_hooks_that_are_off_cost_only_the_requests_that_need_them(lab):
     group, switch = lab.cgroup(20), Path("/proc/sys/kernel/ftrace_enabled")
     server = lab.server(group)
     lab.callback(switch.write_text, "1")
-    switch.write_text("0")
+    try:
+        switch.write_text("0")
+    except OSError as error:  # 7.3 no longer lets them be switched off
+        assert error.errno == errno.EOPNOTSUPP
     with lab.recording("--pid", server.pid) as recording:
         client.back_to_back(server.address, ["burn 25"] * 8)
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", group.path)

@@ -11,7 +11,7 @@ from tracer.capture.hooks import REQUESTS, SENDFILE, TOP_FEATURES, UNTIMED_PORTS
 from tracer.capture.libbpf import LibbpfProbes
 from tracer.capture.libbpf_calls import KERNEL_BTF, open_libbpf
 from tracer.capture.loaders import load_probes
-from tracer.capture.probes import require_privilege
+from tracer.capture.probes import is_privileged, require_privilege
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, processes
 
@@ -114,8 +114,6 @@ def _hooks() -> list[Check]:
 
 def _top() -> str:
     """Attaches its programs for a moment, with no cgroup to count."""
-    require_privilege()
-    _btf()
     probes = LibbpfProbes("top", TOP_FEATURES)
     with probes.cleanup:
         probes.attach()
@@ -126,4 +124,5 @@ def examine() -> list[Check]:
     named = {"privileges": _privileges, "BTF": _btf, "libbpf": _libbpf, "BCC": _bcc, "cgroups": _layout}
     named |= {"CFS bandwidth": _bandwidth, "scheduler": _scheduler, "lockdown": _lockdown}
     basics = [_attempt(*each) for each in named.items()]
-    return [Check("kernel", True, os.uname().release), *basics, *_hooks(), _attempt("top and serve", _top)]
+    top = [_attempt("top and serve", _top)] if is_privileged() and KERNEL_BTF.exists() else []
+    return [Check("kernel", True, os.uname().release), *basics, *_hooks(), *top]
