@@ -71,7 +71,11 @@ def _tables(layout: list[Any], data: memoryview, start: int, end: int) -> dict[s
     for table in found.values():
         rows = len(table["ts"])
         # A column that was added after the recording was made reads as zeros.
-        table |= {name: np.zeros(rows, column.dtype) for name, column in table.items() if not len(column)}
+        table |= {
+            name: np.zeros(rows, column.dtype if column.dtype.kind == "S" else np.int64)
+            for name, column in table.items()
+            if not len(column)
+        }
         if any(len(column) != rows for column in table.values()):
             raise DamageError
     return found
