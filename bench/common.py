@@ -38,16 +38,8 @@ def laboratory():
         yield lab
 
 
-def compiled(lab, name):
-    program = lab.directory / name
-    if not program.exists():
-        source = Path(__file__).with_name(f"{name}.c")
-        subprocess.run([sys.executable, "-m", "ziglang", "cc", "-O2", source, "-o", program], check=True)
-    return program
-
-
 def pingpong(lab, cgroup, cpu=LOAD_CPU, prefix=()):
-    process = lab.spawn([*prefix, *on_cpu(cpu), compiled(lab, "pingpong")], cgroup)
+    process = lab.spawn([*prefix, *on_cpu(cpu), lab.compiled("pingpong")], cgroup)
     process.start = lambda switches: print(switches, file=process.stdin, flush=True)
     process.result = lambda: float(process.stdout.readline())
     process.run = lambda switches: process.start(switches) or process.result()
@@ -87,6 +79,11 @@ def timed(*command, cgtrace=True):
     result = subprocess.run([sys.executable, "-IS", "-c", MEASURE, *words], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return tuple(map(float, result.stdout.split()))
+
+
+def show(title, *command):
+    seconds, megabytes = np.median([timed(*command) for _ in range(3)], axis=0)
+    print(f"  {title}: {seconds:.2f} s, {megabytes:.0f} MB")
 
 
 def cpu_seconds(pid):

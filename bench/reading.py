@@ -14,12 +14,12 @@ from playwright.sync_api import sync_playwright
 from bench.common import (
     SCHEDULER_EVENTS,
     WITH_TRACEFS,
-    compiled,
     estimate,
     interleaved,
     laboratory,
     on_cpu,
     pingpong,
+    show,
     timed,
 )
 from tests import client, servers
@@ -50,7 +50,7 @@ def beside_perf(lab, recording):
     data = lab.directory / "perf.data"
     perf = [*shlex.split("perf record -q -R -c 1 -m 16M --sample-cpu"), "-e", SCHEDULER_EVENTS, "-o", data, "--"]
     subprocess.run(
-        [*WITH_TRACEFS, *perf, *on_cpu(0), compiled(lab, "pingpong")],
+        [*WITH_TRACEFS, *perf, *on_cpu(0), lab.compiled("pingpong")],
         input=str(PEER_SWITCHES),
         text=True,
         check=True,
@@ -64,11 +64,6 @@ def beside_perf(lab, recording):
     print(f"  perf: {data.stat().st_size / PEER_SWITCHES:.0f} bytes a switch, read in {np.median(theirs[:, 0]):.1f} s")
     print(f"  report is {estimate(np.median, theirs[:, 0] / ours[:, 0])} times as fast")
     data.unlink()
-
-
-def show(title, *command):
-    seconds, megabytes = np.median([timed(*command) for _ in range(3)], axis=0)
-    print(f"  {title}: {seconds:.2f} s, {megabytes:.0f} MB")
 
 
 def write_logs(lab, recording):

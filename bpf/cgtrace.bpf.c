@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* The entry points of the precompiled build. tracer/capture/hooks.py chooses among them. */
-#include "core.h"
-#include "kernel.h"
+#include "compat/core.h"
+#include "compat/kernel.h"
 #include "records.h"
 #include "common.h"
 #include "maps.h"
-#include "core_fields.h"
+#include "compat/fields.h"
 #include "emit.h"
-#include "threads.h"
-#include "throttles.h"
-#include "scheduler.h"
-#include "socket_table.h"
-#include "socket_kinds.h"
-#include "calls.h"
-#include "arrivals.h"
-#include "sockets.h"
+#include "sched/threads.h"
+#include "sched/throttles.h"
+#include "sched/scheduler.h"
+#include "net/table.h"
+#include "net/kinds.h"
+#include "net/calls.h"
+#include "net/arrivals.h"
+#include "net/sockets.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -28,6 +28,7 @@ TRACEPOINT(sched_migrate_task, on_migrate(ctx, ARG(0), ctx[1]))
 TRACEPOINT(sched_process_fork, on_fork(ctx, ARG(0), ARG(1)))
 TRACEPOINT(sched_process_exit, on_exit(ctx, ARG(0)))
 TRACEPOINT(task_rename, on_rename(ctx, ARG(0), ARG(1)))
+TRACEPOINT(cgroup_rmdir, on_cgroup_removed(ctx, ARG(0)))
 TRACEPOINT(hrtimer_expire_entry, on_timer_entry(ctx, ctx[0]))
 TRACEPOINT(hrtimer_expire_exit, on_timer_exit(ctx, ctx[0]))
 TRACEPOINT(sk_data_ready, on_data_ready(ctx, ARG(0)))

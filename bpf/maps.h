@@ -72,6 +72,7 @@ struct cpu_state {
 
 struct known_group {
 	u64 signature;
+	u64 cgroup; /* its address, since ids repeat between hierarchies */
 	u32 above_target;
 	u32 limits_target;
 };
@@ -80,6 +81,7 @@ struct socket_state {
 	u64 arrived_at; /* of the oldest unread data */
 	u64 taken_at; /* when data arrived that is gone without a read being seen */
 	u64 reported_at; /* stamps up to this one are accounted for */
+	u64 connected_at; /* when it joined the accept queue */
 	u64 asked_at; /* outbound: when the call was sent */
 	u64 last_arrival;
 	u32 last_sequence;

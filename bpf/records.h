@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * What the probes and Python exchange. tracer/records.py reads this file, so
+ * What the probes and Python exchange. tracer/capture/layouts.py reads this file, so
  * keep to one plain field per line and leave no implicit padding.
  *
- * Field names and flag values are part of the recording format.
+ * tracer/model/records.py has the same names and values, which are part of the recording format.
  * Times are CLOCK_MONOTONIC nanoseconds, thread ids are the kernel's own, and
  * a group is the low half of a cgroup's id.
  */
@@ -31,6 +31,7 @@ enum {
 	KIND_BATCH = 14,
 	KIND_CALL = 15,
 	KIND_TRAFFIC = 16,
+	KIND_REMOVAL = 17,
 };
 
 /* What a thread does after a switch, or is doing when first seen. */
@@ -39,6 +40,7 @@ enum {
 	STATE_RUNNABLE = 1,
 	STATE_GONE = 2,
 	STATE_RUNNING = 3,
+	STATE_UNKNOWN = 4, /* only in a keyframe */
 };
 
 enum {
@@ -71,7 +73,7 @@ enum {
 	SOCKET_UNIX = 3,
 };
 
-/* `prev` or `next` is 0 where that thread is not watched. */
+/* `prev` or `next` is 0 where that thread is not watched. With a `state` but no `prev`, that left in an earlier record. */
 struct switch_record {
 	u64 ts;
 	u8 kind;
@@ -157,7 +159,7 @@ struct read_record {
 	u16 port;
 	u32 socket;
 	u32 tid;
-	u16 bytes; /* saturates; 0 if the read was not seen, and `ts` is that of the send that gave it away */
+	u16 bytes; /* saturates; 0 for an unseen read or a greeted connection, whose `ts` is that of the answer */
 	u16 left; /* datagrams still queued; on a stream, later messages read with the first */
 	u64 unread; /* since the data arrived; 0 if that was not seen */
 };
@@ -214,6 +216,17 @@ struct traffic_record {
 	u32 _a;
 	u64 _b;
 	u64 _c;
+};
+
+/* A cgroup that has been described is removed. */
+struct removal_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 _b;
+	u32 group;
+	u64 _c;
+	u64 _d;
 };
 
 /* The two records below are rare and long, and travel outside batches. */

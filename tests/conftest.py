@@ -1,10 +1,13 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.lab import Lab
+from tests.lab import Lab, Recording
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 pytest.register_assert_rewrite("tests.kernel.checks")
 
@@ -35,6 +38,12 @@ def lab(tmp_path):
         unavailable("needs root")
     with Lab(tmp_path) as fresh:
         yield fresh
+
+
+@pytest.fixture(scope="session")
+def released():
+    """An event loop limited to 20 ms in 100, under random arrivals, as the first released format holds it."""
+    return Recording(FIXTURES / "format-1.cgtrace")
 
 
 @pytest.fixture

@@ -15,14 +15,15 @@ from pathlib import Path
 import orjson
 import zstandard
 
+from tests.formats.editing import ODD_NUMBERS, frames_of, number_columns, with_frames
+from tests.formats.test_logs import LOGS, log_text
 from tests.lab import Recording
-from tests.unit.test_logs import LOGS, log_text
-from tests.unit.test_recording import ODD_NUMBERS, rewrite
+from tests.simulator.world import write
 from tracer.cli.main import cgtrace
 from tracer.errors import CgtraceError
 from tracer.recording import frames, reader
 
-SAMPLE = Path(__file__).parent / "fixtures" / "format-1.cgtrace"
+SAMPLE = Path(__file__).parent / "fixtures" / "format-2.cgtrace"
 MEMORY_CAP, LONGEST_CASE = 1 << 30, 10
 ODD_JSON = (*ODD_NUMBERS, -(2**62) + 1, 2**62 - 1, 1.5, "", "²", "\x1b", "9" * 5000, None, True, [], [[5, 1]], {})
 ODD_TEXT = (
@@ -64,28 +65,26 @@ def mangle_json(chance, value):
 
 def with_a_mangled_frame(chance, path):
     """Checksums are made to fit, or the reader would stop at them."""
-    with SAMPLE.open("rb") as stream:
-        stream.seek(len(frames.MAGIC))
-        payloads = list(frames.payloads(stream))
-    index = chance.randrange(len(payloads))
-    meta, data = frames.decode(payloads[index])
+    every = frames_of(SAMPLE)
+    index = chance.randrange(len(every) - 1)  # the last is no more than an offset
+    meta, data = frames.unpack(every[index].payload)
     meta, data = (
         (mangle_json(chance, meta), data) if chance.random() < 0.7 else (meta, mangle_bytes(chance, bytes(data)))
     )
     described = orjson.dumps(meta)
-    payloads[index] = zstandard.compress(struct.pack("<I", len(described)) + described + data)
-    path.write_bytes(frames.MAGIC + b"".join(map(frames.framed, payloads)))
+    every[index] = every[index]._replace(
+        payload=zstandard.compress(struct.pack("<I", len(described)) + described + data)
+    )
+    with_frames(path, every)
 
 
 def with_odd_numbers(chance, path):
     recording = reader.Recording(SAMPLE)
     chunks = list(recording.chunks())
-    tables = [table for chunk in chunks for table in chunk.tables.values()]
-    columns = [column for table in tables for column in table.values() if len(column) and column.dtype.kind != "S"]
-    for column in chance.choices(columns, k=chance.randint(1, 12)):
+    for column in chance.choices(number_columns(chunks), k=chance.randint(1, 12)):
         row = chance.randrange(len(column))
         column[row : chance.choice([row + 1, None])] = chance.choice([*ODD_NUMBERS, chance.choice(column)])
-    rewrite(path, recording.header, chunks)
+    write(path, recording.header, chunks)
 
 
 def one_case(chance, logs, directory):
@@ -99,6 +98,7 @@ def one_case(chance, logs, directory):
     chance.choice([with_a_mangled_frame, with_odd_numbers])(chance, path)
     commands = [
         ["report"],
+        ["report", "--from", "10.5s"],
         ["report", "--html", *out[1:]],
         ["export", *out],
         ["export", "--format", "perfetto", *out],

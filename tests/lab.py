@@ -145,6 +145,9 @@ class Recording:
     def export(self, *options):
         return self._read("export", "-o", "-", *options)
 
+    def whatif(self, *options):
+        return self._read("whatif", "--json", *options)
+
     def _read(self, command, *options):
         """In this process, since starting Python takes seconds in a guest."""
         result = CliRunner().invoke(main.cgtrace, [command, *map(str, [self.file, *options])], catch_exceptions=False)
@@ -201,6 +204,13 @@ class Lab(ExitStack):
     def _end(process):
         if process.returncode is None:  # not reaped, so the id is still ours
             os.killpg(process.pid, signal.SIGKILL)
+
+    def compiled(self, name):
+        if not (program := self.directory / name).exists():
+            subprocess.run(
+                [sys.executable, "-m", "ziglang", "cc", "-O2", PROGRAMS / f"{name}.c", "-o", program], check=True
+            )
+        return program
 
     def _program(self, cgroup, prefix, name, *arguments):
         """Starts without the limit, to start quickly."""

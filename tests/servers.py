@@ -56,7 +56,7 @@ def nginx(lab, cgroup, workers=1, listen="", upstream=1):
     port, directory, chance = free_port(), lab.directory, random.Random(1)
     (directory / "nginx.conf").write_text(NGINX.format(workers=workers, port=port, listen=listen, upstream=upstream))
     (directory / "page").write_text(" ".join(f"word{chance.randrange(300)}" for _ in range(2000)))
-    (directory / "large").write_bytes(bytes(3 << 20))
+    (directory / "large").write_bytes(bytes(24 << 20))
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
     run("openssl", "req", "-x509", *key, "-out", "cert.pem", "-subj", "/CN=localhost", cwd=directory)
     server = listening(lab.spawn(["nginx", "-p", directory, "-c", "nginx.conf", "-e", "error.log"], cgroup), port)

@@ -47,7 +47,8 @@ def test_it_installs_with_no_compiler_and_traces(lab, sources, kind):
     trace = ["--cgroup", group.path, "--duration", "0.5s", "--json", "-o", "run"]
     assert json.loads(run(installed / "bin/cgtrace", *trace, **outside))["verdict"]["cgroup"] == group.path
     assert "CPU throttling" in run(installed / "bin/cgtrace", "report", "run", "--html", "-", **outside)
-    assert (installed / "tracer/bpf/bcc.c").exists()
+    assert (installed / "tracer/bpf/bcc/tracer.c").exists()
+    assert "Anaconda" in (installed / "tracer/render/html/bokeh/LICENSE.txt").read_text()
 
 
 def test_the_vagrantfile_is_valid(tmp_path):

@@ -4,17 +4,20 @@ import pytest
 
 from tests.lab import MS, percentile
 
-PARTS = ("running", "throttled", "runqueue", "blocked")
+
+def near(theirs):
+    """Within 5% or 2 ms. The client's own delays make up that much, but never half of its figure."""
+    return pytest.approx(theirs, rel=0.05, abs=min(2 * MS, theirs / 2))
 
 
 def assert_matches_client(requests, latencies, figure):
-    """The count is exact, and the percentiles are within 5% or 2 ms."""
+    """The count is exact, and the percentiles are near."""
     ours, theirs = requests["latency_ns"], {f"p{p}": percentile(latencies, p) for p in (50, 90, 99)}
     figure("count", f"{requests['count']}/{len(latencies)}")
     for name, value in theirs.items():
         figure(name, f"{ours[name] / MS:.2f}/{value / MS:.2f} ms")
     assert requests["count"] == len(latencies)
-    assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=0.05, abs=2 * MS)
+    assert {name: ours[name] for name in theirs} == {name: near(value) for name, value in theirs.items()}
 
 
 def assert_matches_cpu_stat(traced, counted, tolerance, figure):

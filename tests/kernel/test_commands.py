@@ -39,7 +39,7 @@ def test_live_prints_a_line_a_second_and_then_the_report(lab, ending):
     live.send_signal(ending)
     report, notes = live.communicate()
     assert live.returncode == 0
-    assert report.strip() == cgtrace("report", file).stdout.strip()
+    assert f"\n{report}".partition("\n\n")[2].strip() == cgtrace("report", file).stdout.strip()
     assert "cgtrace whatif" in notes
     assert {name: (group.directory / name).read_text() for name in before} == before
 
@@ -84,6 +84,10 @@ def test_what_stops_a_trace_from_starting_leaves_the_output_alone(lab):
     without = 'import sys, cffi; cffi.FFI.dlopen = (lambda real: lambda f, n: real(f, n and "absent"))(cffi.FFI.dlopen)'
     assert "--force" in refusal(*record)
     assert "full path" in refusal(*record, "--force", "--", "no-such-tool")
+    (tool := lab.directory / "tool").write_text("#!/no/such/interpreter\n")
+    tool.chmod(0o755)
+    assert str(tool) in refusal(*record, "--force", "--", tool)
+    assert "stdout" in refusal(*record[:-1], "-", prefix=["sh", "-c", 'exec "$@" >&-', "sh"])
     assert "CAP_BPF" in refusal(*record, "--force", prefix=with_only())
     no_btf = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "-"]
     assert "no BTF" in refusal(*record, "--force", prefix=no_btf)

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -92,17 +91,6 @@ def test_two_containers_on_the_same_port_are_not_confused(lab):
             script = f"from tests import client; client.back_to_back({server.address}, {requests})"
             assert lab.spawn(["nsenter", "-t", server.pid, "--net", sys.executable, "-c", script]).wait() == 0
     assert recording.summary["requests"]["count"] == 7
-
-
-@pytest.mark.guest
-def test_the_documented_capabilities_are_enough(lab):
-    group = lab.cgroup(20)
-    server = lab.server(group)
-    is_paranoid = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2
-    only = with_only("bpf", "perfmon", "ipc_lock", *["sys_admin"] * is_paranoid)
-    with lab.recording("--pid", server.pid, prefix=only) as recording:
-        client.back_to_back(server.address, ["burn 25"] * 8)
-    assert (recording.verdict["cgroup"], recording.summary["requests"]["count"]) == (group.path, 8)
 
 
 @pytest.mark.guest

@@ -14,7 +14,7 @@ import pytest
 from bench.common import pingpong
 from tests import client
 from tests.kernel.checks import assert_matches_client, assert_matches_cpu_stat, latencies
-from tests.lab import CGTRACE, MS, Recording, cgtrace, wait_until
+from tests.lab import CGTRACE, MS, Recording, cgtrace, schedstat, wait_until
 
 pytestmark = pytest.mark.kernel
 
@@ -104,12 +104,59 @@ def test_a_full_table_of_sockets_loses_no_request(lab, figure):
     assert recording.summary["lost_events"] == 0
 
 
+def test_a_recording_says_that_its_target_exited(lab):
+    target = lab.spawn(["sh", "-c", "read _"], lab.cgroup())
+    recording = lab.start_recording("--pid", target.pid)
+    target.stdin.close()
+    assert recording.process.wait() == 0
+    assert recording.summary["notes"] == ["The recording ended because the target exited."]
+
+
+@pytest.mark.guest
+def test_a_cgroup_that_is_removed_while_throttled_takes_its_throttle_along(lab):
+    parent, removed_at = lab.cgroup(), {}
+    with lab.recording("--cgroup", parent.path) as recording:
+        for _ in range(20):
+            job = lab.cgroup(parent=parent)
+            hog = lab.hog(None)
+            job.limit(1, period_ms=5)
+            job.write("cgroup.procs", hog.pid)
+            wait_until(lambda job=job: job.stat()["nr_throttled"] > 2, "it is throttled")
+            job.remove()
+            removed_at[job.path] = time.monotonic_ns()
+    origin = recording.timeline["origin"]["monotonic_ns"]
+    assert {each["cgroup"] for each in recording.timeline["throttles"]} == removed_at.keys()
+    assert all(origin + each["end_ns"] <= removed_at[each["cgroup"]] for each in recording.timeline["throttles"])
+    assert {each["command"] for each in recording.verdict["findings"]} == {None}
+
+
+def test_thousands_of_sleepy_threads_use_what_the_kernel_charges_them(lab, figure):
+    group = lab.cgroup()
+    sleepers = lab.spawn([lab.compiled("sleepers"), 5000], group)
+    sleepers.stdout.readline()
+
+    def charged():
+        sleepers.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, sleepers.pid, os.WSTOPPED)
+        return sum(ran for ran, _ in schedstat(sleepers.pid).values())
+
+    before = charged()
+    group.limit(10)
+    with lab.recording("--pid", sleepers.pid) as recording:
+        sleepers.send_signal(signal.SIGCONT)
+        wait_until(lambda: group.stat()["nr_throttled"] > 20, "it is throttled")
+        used = charged() - before
+    group.limit(None)  # or they take seconds to exit
+    figure("against schedstat", f"{recording.cgroup(group)['cpu_ns'] / used - 1:+.2%}")
+    assert recording.cgroup(group)["cpu_ns"] == pytest.approx(used, rel=0.02)
+
+
 def test_max_size_ends_a_recording_cleanly(lab):
     load, file = pingpong(lab, lab.cgroup()), lab.directory / "small.cgtrace"
     load.start(20_000_000)
     assert "--max-size" in cgtrace("record", "--pid", load.pid, "-o", file, "--max-size", "1M").stderr
     assert 0.3 * 2**20 < file.stat().st_size <= 2**20
-    assert Recording(file).summary["notes"] == []
+    assert Recording(file).summary["notes"] == ["The recording ended because it reached --max-size 1 MiB."]
 
 
 def test_a_disk_is_not_filled_and_a_failed_write_is_one_line(lab):
@@ -123,7 +170,8 @@ def test_a_disk_is_not_filled_and_a_failed_write_is_one_line(lab):
             "record", "--pid", load.pid, "-o", disk / "run", prefix=["unshare", "-m", "sh", "-c", script, "-"]
         ).stderr
     )
-    assert Recording(lab.directory / "floor").summary["notes"] == []
+    (note,) = Recording(lab.directory / "floor").summary["notes"]
+    assert note.startswith("The recording ended because the disk had under")
     failed = cgtrace("record", "--pid", load.pid, "-o", disk / "run", prefix=["prlimit", "--fsize=1500000"], status=1)
     assert failed.stderr.splitlines()[-1].startswith(f"cgtrace: cannot write {disk}/run: File too large")
     assert Recording(disk / "run").summary["switches"] > 100_000

@@ -50,7 +50,7 @@ def test_top_matches_the_kernel_and_leaves_throttling_out_of_the_queue(lab, figu
     spinners = lab.spinner(limited, 1, 2), lab.spinner(crowded, 3, 1, prefix=["taskset", "-c", 0])
     limited.wait_until_unthrottled()
     top = started(lab, "top", "--cgroup", parent.path, "--json")
-    throttled, before = limited.throttled_ns(), schedstat(spinners[1].pid)
+    throttled, before = limited.throttled_ns(), schedstat(spinners[0].pid) | schedstat(spinners[1].pid)
     for spinner in spinners:
         spinner.run()
     limited.wait_until_unthrottled()
@@ -59,7 +59,8 @@ def test_top_matches_the_kernel_and_leaves_throttling_out_of_the_queue(lab, figu
     assert next(iter(entries)) == limited.path
     stalled, queued, throttled = entries[limited.path], entries[crowded.path], limited.throttled_ns() - throttled
     figure("stall against cpu.stat", f"{stalled['stalled_ns'] / throttled - 1:+.2%}")
-    assert stalled["throttled_ns"] == throttled
+    held = sum(now[1] - before[tid][1] for tid, now in schedstat(spinners[0].pid).items())
+    assert stalled["throttled_ns"] + stalled["runqueue_ns"]["sum"] == pytest.approx(held, rel=0.03)
     assert stalled["stalled_ns"] == pytest.approx(throttled, rel=0.03)
     assert stalled["bursts"] == pytest.approx(20, abs=2)
     assert stalled["runqueue_ns"]["sum"] < 0.1 * throttled

@@ -123,6 +123,14 @@ def test_btf_that_nothing_can_read_is_one_line(lab, libbpf):
     assert "libbpf" in refusal("--pid", os.getpid(), prefix=prefix)
 
 
+@pytest.mark.parametrize("libbpf", LIBBPFS)
+def test_the_load_command_keeps_its_input(lab, libbpf):
+    server, copy = lab.server(lab.cgroup()), lab.directory / "copy"
+    arguments = ["--pid", server.pid, "-o", lab.directory / "run.cgtrace", "--", "tee", copy]
+    cgtrace("record", *arguments, prefix=with_libbpf(lab, libbpf), input="GET /")
+    assert copy.read_text() == "GET /"
+
+
 def test_a_call_that_fails_is_raised():
     with Libbpf() as libbpf:
         with pytest.raises(LibbpfError, match="bpf_object__open_mem"):
@@ -138,6 +146,9 @@ def test_the_documented_capabilities_trace_requests(lab, figure, libbpf):
     if "CGTRACE_GUEST" in os.environ:  # or CAP_SYS_ADMIN would be needed anyway
         paranoia.write_text("2")
     kept = ["bpf", "perfmon", "ipc_lock", *["sys_admin"] * (int(paranoia.read_text()) > 2)]
+    if b"bpf_map_charge_memlock\0" in KERNEL_BTF.read_bytes():
+        assert "ulimit -l" in refusal("--pid", os.getpid(), prefix=["prlimit", "--memlock=65536", *with_only(*kept)])
+        kept.append("sys_resource")
     group = lab.cgroup(20)
     server = lab.server(group)
     with lab.recording("--pid", server.pid, prefix=[*with_libbpf(lab, libbpf), *with_only(*kept)]) as recording:

@@ -6,7 +6,7 @@ from statistics import median
 import pytest
 
 from tests import client
-from tests.kernel.checks import PARTS, assert_matches_client, latencies
+from tests.kernel.checks import assert_matches_client, latencies
 from tests.lab import MS, wait_until
 
 pytestmark = pytest.mark.kernel
@@ -26,7 +26,11 @@ def test_tcp_latency_matches_the_client(lab, figure, kind, host):
     assert_matches_client(recording.summary["requests"], latencies(timings), figure)
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", group.path)
     requests, origin = recording.timeline["requests"], recording.timeline["origin"]["monotonic_ns"]
-    assert all(sum(each[f"{part}_ns"] for part in PARTS) == each["end_ns"] - each["start_ns"] for each in requests)
+    # The requests ask for 2 ms of CPU and no sleep, so an event loop is never blocked while one waits.
+    if kind in ("event_loop", "thread_each"):
+        assert typical(requests, "own_cpu_ns") == pytest.approx(2 * MS, rel=0.25)
+    if kind == "event_loop":
+        assert sum(each["blocked_ns"] for each in requests) < 0.02 * sum(latencies(timings))
     assert (
         median(abs(origin + ours["start_ns"] - start) for ours, (start, _) in zip(requests, timings, strict=True)) < MS
     )

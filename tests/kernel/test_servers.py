@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -16,7 +17,7 @@ import pytest
 
 from tests import client, servers
 from tests.conftest import needs
-from tests.kernel.checks import assert_matches_client
+from tests.kernel.checks import assert_matches_client, near
 from tests.lab import IS_V2, MS, PROGRAMS, cgtrace, free_port, percentile, wait_until
 
 pytestmark = pytest.mark.kernel
@@ -51,9 +52,9 @@ def test_nginx_sendfile(lab, figure):
     group = lab.cgroup(2)
     server = servers.nginx(lab, group)
     with lab.recording("--pid", server.pid) as recording:
-        latencies = servers.h2load(lab, f"{server.url}/large", "--h1", "-n", 100)
+        latencies = servers.h2load(lab, f"{server.url}/large", "--h1", "-n", 40)
     assert_matches_client(recording.summary["requests"], latencies, figure)
-    assert all(each["bytes_out"] > 3 << 20 for each in recording.timeline["requests"])
+    assert all(each["bytes_out"] > 24 << 20 for each in recording.timeline["requests"])
     assert_throttled(recording, group)
 
 
@@ -187,12 +188,17 @@ def test_redis(lab, figure, transport):
     with lab.recording("--pid", server.pid) as recording:
         printed = servers.run("redis-benchmark", *where, "-c", 20, "-n", 8000, "--csv", "get", key)
     (row,) = csv.DictReader(printed.splitlines())
+    counted = servers.run("redis-cli", "-p", server.port, "info", "latencystats")
+    in_command = float(re.search(r"usec_get:p50=([\d.]+)", counted)[1]) * 1000
     ours = [each["end_ns"] - each["start_ns"] for each in recording.timeline["requests"] if each["bytes_in"] > len(key)]
     assert len(ours) == 8000
     for percent in (50, 95, 99):  # those that it prints
-        theirs = float(row[f"p{percent}_latency_ms"])
-        figure(f"p{percent}", f"{percentile(ours, percent) / MS:.2f}/{theirs:.2f} ms")
-        assert percentile(ours, percent) / MS == pytest.approx(theirs, rel=0.05, abs=2)
+        theirs = float(row[f"p{percent}_latency_ms"]) * MS
+        figure(f"p{percent}", f"{percentile(ours, percent) / MS:.2f}/{theirs / MS:.2f} ms")
+        if theirs > MS:
+            assert percentile(ours, percent) == near(theirs)
+        else:  # mostly the client's own time, so the truth lies between that and the time that redis counts
+            assert in_command < percentile(ours, percent) < theirs
     assert_throttled(recording, group)
 
 

@@ -1,6 +1,7 @@
 """Servers that listen, read or send in less usual ways, against the client's own timings."""
 
 import socket
+import time
 from statistics import median
 
 import pytest
@@ -15,7 +16,7 @@ WITH_BCC = [*EVERYWHERE, pytest.mark.bcc]
 KINDS = [
     pytest.param("127.0.0.1", ["--backlog", 0], id="no backlog", marks=WITH_BCC),
     pytest.param("::1", ["--backlog", 0], id="no backlog, IPv6", marks=pytest.mark.guest),
-    pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=EVERYWHERE),
+    pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=[*EVERYWHERE, pytest.mark.mptcp]),
     pytest.param("::1", ["--mptcp"], id="MPTCP, IPv6"),
     pytest.param("127.0.0.1", ["--splice"], id="splice", marks=WITH_BCC),
     pytest.param("127.0.0.1", ["--splice", "--sendfile"], id="splice and sendfile", marks=pytest.mark.guest),
@@ -76,14 +77,24 @@ def test_the_clients_end_is_not_taken_for_a_server(lab, host, options):
     assert (recording.summary["requests"], recording.summary["ports"]) == (None, [])
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "unix"])
-def test_a_greeting_answers_nothing_that_an_earlier_socket_was_sent(lab, host):
+@pytest.mark.parametrize(
+    ("host", "options"),
+    [
+        pytest.param("127.0.0.1", [], id="TCP", marks=WITH_BCC),
+        pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP"),
+        pytest.param("unix", [], id="Unix", marks=pytest.mark.guest),
+    ],
+)
+def test_the_wait_for_a_greeting_is_timed_from_its_own_connection(lab, figure, host, options):
     """The kernel soon gives the address of a socket that another server has closed to a new one."""
-    bystander = start(lab, lab.cgroup(), host, [])
-    server = lab.server(lab.cgroup(), "greeter", host=bystander.address[0] + "2" * (host == "unix"))
+    bystander, group, waits = start(lab, lab.cgroup(), host, options), lab.cgroup(20), []
+    server = lab.server(group, "greeter", *options, host=bystander.address[0] + "2" * (host == "unix"))
     with lab.recording("--pid", server.pid) as recording:
-        for _ in range(50):
-            client.back_to_back(bystander.address, ["burn 0"] * 2)
-            with client.connect(server.address) as connection:
+        for _ in range(12):
+            client.back_to_back(bystander.address, ["sleep 10"] * 2, protocol=bystander.protocol)
+            began = time.monotonic_ns()
+            with client.connect(server.address, protocol=bystander.protocol) as connection:
                 assert connection.recv(64) == b"hello\n"
-    assert recording.summary["requests"] is None
+                waits.append(time.monotonic_ns() - began)
+    assert_matches_client(recording.summary["requests"], waits, figure)
+    assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", group.path)

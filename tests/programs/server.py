@@ -120,6 +120,7 @@ def pusher(listener):
 def greeter(listener):
     while True:
         connection = listener.accept()[0]
+        burn(25)
         connection.sendall(b"hello\n")
         converse(connection)
 

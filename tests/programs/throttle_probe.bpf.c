@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Each throttle as the kernel's own function ends it. Shares no logic with the product. */
-#include "../../bpf/core.h"
-#include "../../bpf/kernel.h"
+#include "../../bpf/compat/core.h"
+#include "../../bpf/compat/kernel.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

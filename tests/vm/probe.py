@@ -9,4 +9,4 @@ SCHEDULER = ROOT / ".cache" / "plain_scheduler.o"
 def build():
     OBJECT.parent.mkdir(exist_ok=True)
     for output in (OBJECT, SCHEDULER):
-        compile_bpf(ROOT / f"tests/programs/{output.stem}.bpf.c", output)
+        compile_bpf(ROOT / "tests/programs", f"{output.stem}.bpf.c", output)

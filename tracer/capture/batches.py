@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracer.records import C
+from tracer.capture.layouts import C
 
 BATCH_SIZE = (C.BATCH_RECORDS + 1) * C.RECORD_SIZE
 HEADER = struct.Struct("<Q2xHIQQ")  # struct batch_header

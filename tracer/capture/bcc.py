@@ -14,10 +14,10 @@ from typing import Any
 from cffi import FFI
 
 from tracer.capture.hooks import BCC_FEATURES, KPROBES
+from tracer.capture.layouts import BPF_DIRECTORY
 from tracer.capture.probes import HOOKS_OFF, Probes, function_hooks_are_off, open_library
 from tracer.errors import CgtraceError
-from tracer.host.cgroups import CpuLimits
-from tracer.records import BPF_DIRECTORY
+from tracer.model.limits import CpuLimits
 
 KPROBE, RAW_TRACEPOINT = 2, 17
 MPTCP_SWITCH = Path("/proc/sys/net/mptcp/enabled")  # there if the kernel has MPTCP
@@ -67,10 +67,10 @@ def scheduler_header() -> Path:
 
 
 def _source() -> str:
-    declared = "".join((BPF_DIRECTORY / name).read_text() for name in ("common.h", "maps.h", "bcc.h"))
+    declared = "".join((BPF_DIRECTORY / name).read_text() for name in ("common.h", "maps.h", "bcc/compat.h"))
     maps = re.findall(r"^MAP\((\w+), (\w+), ([\w ]+), ([\w ]+), (\w+)\);", declared, re.M)
     tables = "".join(TABLE.format(*each) for each in maps) + EVENTS
-    return (BPF_DIRECTORY / "bcc.c").read_text().replace("/* TABLES */", tables)
+    return (BPF_DIRECTORY / "bcc/tracer.c").read_text().replace("/* TABLES */", tables)
 
 
 def _flags(header: Path) -> list[str]:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from tracer.capture import bcc
@@ -14,6 +13,7 @@ from tracer.capture.loaders import load_probes
 from tracer.capture.probes import is_privileged, require_privilege
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, processes
+from tracer.model.node import Check, Checkup
 
 FEATURE_FIXES = {
     REQUESTS: "pass the load tool's log with --requests",
@@ -23,13 +23,6 @@ FEATURE_FIXES = {
     "throttle timers": "throttles end when a task next runs, which can be late; use a kernel with timer tracepoints",
     "idle threads": "threads are listed once they first switch; Linux 5.8 or later lists them all",
 }
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    ok: bool
-    detail: str
 
 
 def _privileges() -> str:
@@ -120,9 +113,10 @@ def _top() -> str:
     return "; ".join(["will work", *(f"no {feature}: {why}" for feature, why in probes.missing.items())])
 
 
-def examine() -> list[Check]:
+def examine() -> Checkup:
     named = {"privileges": _privileges, "BTF": _btf, "libbpf": _libbpf, "BCC": _bcc, "cgroups": _layout}
     named |= {"CFS bandwidth": _bandwidth, "scheduler": _scheduler, "lockdown": _lockdown}
     basics = [_attempt(*each) for each in named.items()]
     top = [_attempt("top and serve", _top)] if is_privileged() and KERNEL_BTF.exists() else []
-    return [Check("kernel", True, os.uname().release), *basics, *_hooks(), *top]
+    checks = [Check("kernel", True, os.uname().release), *basics, *_hooks(), *top]
+    return Checkup(any(check.name == "tracing" and check.ok for check in checks), checks)

@@ -7,18 +7,20 @@ from collections import defaultdict
 
 import numpy as np
 
+from tracer.arrays import tables
+from tracer.arrays.records import KINDS
 from tracer.capture.batches import BATCH_SIZE, Batch
+from tracer.capture.layouts import KIND_NUMBERS, RECORDS, C
 from tracer.capture.perf import PerfBuffer
 from tracer.capture.probes import Probes
 from tracer.host.processes import cpu_list
-from tracer.records import COLUMNS, KINDS, RECORDS, C
-from tracer.tables import Table
+from tracer.model.records import Records
 
 COPY_ATTEMPTS = 4  # even on the busiest CPU, few copies are torn
 KIND_OFFSET = 8
 ALL_BUFFERS, SMALLEST_BUFFER, LARGEST_BUFFER = 64 << 20, 1 << 20, 8 << 20
 RETURN_POLL = 10  # ms; a CPU that comes back online has only its batch until it gets a buffer
-LONG_KINDS = (C.KIND_THREAD, C.KIND_GROUP)
+LONG_SIZES = {KIND_NUMBERS[name]: each.itemsize for name, each in RECORDS.items() if each.itemsize > C.RECORD_SIZE}
 
 
 class Collector:
@@ -70,8 +72,8 @@ class Collector:
             kind = sample[KIND_OFFSET]
             if kind == C.KIND_BATCH:
                 self._add_batch(cpu, Batch.of(sample))
-            elif kind in LONG_KINDS:
-                self._long[kind].append(sample[: RECORDS[KINDS[kind]].itemsize])
+            elif kind in LONG_SIZES:
+                self._long[kind].append(sample[: LONG_SIZES[kind]])
             else:
                 self._short.append(sample[: len(sample) - len(sample) % C.RECORD_SIZE])
 
@@ -100,7 +102,7 @@ class Collector:
             self._add_batch(cpu, batch)
         return is_usable
 
-    def collect(self) -> dict[str, Table]:
+    def collect(self) -> Records:
         """Everything since the last call, part-filled batches included. What cannot be copied now comes later."""
         wanted = list(enumerate(self._possible))
         for _ in range(COPY_ATTEMPTS):
@@ -108,22 +110,26 @@ class Collector:
             wanted = [(row, cpu) for row, cpu in wanted if not self._take_copy(cpu, Batch.of(copy[row * BATCH_SIZE :]))]
             if not wanted:
                 break
-        return self._tables()
+        return self._take_records()
 
     def drain(self) -> None:
         self._follow_cpus()
         for cpu in self._buffers:
             self._drain(cpu)
 
-    def _tables(self) -> dict[str, Table]:
+    def _take_records(self) -> Records:
+        """Not yet in order of time."""
         short = np.frombuffer(b"".join(self._short), f"V{C.RECORD_SIZE}")
         kinds = short.view(np.uint8)[KIND_OFFSET :: C.RECORD_SIZE].copy()
-        tables = {}
-        for kind, name in KINDS.items():
-            if kind in LONG_KINDS:
-                records = np.frombuffer(b"".join(self._long[kind]), RECORDS[name])
+        found = {}
+        for name, kind in KINDS.items():
+            if (number := KIND_NUMBERS[name]) in LONG_SIZES:
+                raw = np.frombuffer(b"".join(self._long[number]), RECORDS[name])
             else:
-                records = short.take(np.flatnonzero(kinds == kind)).view(RECORDS[name])
-            tables[name] = {column: records[column] for column in COLUMNS[name]}
+                raw = short.take(np.flatnonzero(kinds == number)).view(RECORDS[name])
+            types = tables.column_types(kind).items()
+            found[name] = kind(
+                *(raw[field].astype(np.int64) if dtype == "int64" else raw[field] for field, dtype in types)
+            )
         self._short, self._long, self.pending = [], defaultdict(list), 0
-        return tables
+        return Records(**found)

@@ -3,9 +3,10 @@
 import posixpath
 from pathlib import Path
 
+from tracer.arrays import tables
 from tracer.host import cgroups
-from tracer.records import text
-from tracer.tables import Table, rows
+from tracer.model.limits import CpuLimits
+from tracer.model.records import Records
 
 DEEPEST = 64
 
@@ -18,15 +19,20 @@ class GroupNames:
         self._paths: dict[int, str] = {}
         self._limited: set[int] = set()
 
-    def learn(self, groups: Table) -> dict[str, str]:
-        """Returns the paths of these groups, as /proc/PID/cgroup prints them."""
-        for group, parent, name, quota in rows(groups, "group", "parent", "name", "quota"):
-            self._nodes[group] = parent, text(name)
+    def learn(self, records: Records) -> dict[int, str]:
+        """Returns the paths of the groups that are described, as /proc/PID/cgroup prints them."""
+        seen = records.group
+        for group, parent, name, quota in tables.rows(seen.group, seen.parent, seen.name, seen.quota):
+            self._nodes[group] = parent, tables.text(name)
             if quota:
                 self._limited.add(group)
-        found = {group: self._path(group) for group in groups["group"].tolist()}
+        found = {group: self._path(group) for group in seen.group.tolist()}
         self._paths |= found
-        return {str(group): path for group, path in found.items()}
+        for group in records.removal.group.tolist():
+            self._nodes.pop(group, None)
+            self._paths.pop(group, None)
+            self._limited.discard(group)
+        return found
 
     def _lineage(self, group: int) -> list[int]:
         lineage: list[int] = []
@@ -53,17 +59,17 @@ class GroupNames:
         directory = self.hierarchy.directory(self._paths[group])
         return directory if directory and cgroups.group_id(directory) == group else None
 
-    def limits(self) -> dict[int, cgroups.CpuLimits]:
+    def limits(self) -> dict[int, CpuLimits]:
         directories = {group: self.directory(group) for group in self._paths}
         return {group: limits for group, each in directories.items() if each and (limits := cgroups.cpu_limits(each))}
 
-    def throttled_times(self) -> dict[str, int]:
+    def throttled_times(self) -> dict[int, int]:
         """cpu.stat's figure for each limited group, to check the trace against."""
         found = {}
         for group in list(self._limited):
             directory = self.directory(group)
             if directory and (time := cgroups.throttled_time(directory)) is not None:
-                found[str(group)] = time
+                found[group] = time
             else:
                 self._limited.remove(group)
         return found

@@ -12,13 +12,14 @@ class Hooks:
 Features = dict[str, list[Hooks]]  # each lists the ways to get it, best first
 CORE, REQUESTS, SENDFILE, UNTIMED_PORTS = "scheduling", "requests", "responses by sendfile", "untimed ports"
 _SCHEDULER = ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit")
+_RARE_EVENTS = ("task_rename", "cgroup_rmdir")
 _SOCKET_TRACEPOINTS = Hooks(("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",))
 _INET_CALLS = ("inet_recvmsg", "inet_sendmsg")
 _OTHER_CALLS = ("inet6_recvmsg", "inet6_sendmsg", "unix_stream_recvmsg", "unix_stream_sendmsg")
 _PAGE_CALLS = ("inet_sendpage", "unix_stream_sendpage")  # a kernel without these has no need of them
 
 TRACE_FEATURES: Features = {
-    CORE: [Hooks(_SCHEDULER, ("task_rename",))],
+    CORE: [Hooks(_SCHEDULER, _RARE_EVENTS)],
     "throttle timers": [Hooks(("hrtimer_expire_entry", "hrtimer_expire_exit"))],
     REQUESTS: [
         _SOCKET_TRACEPOINTS,
@@ -46,14 +47,14 @@ _THROTTLE_KPROBES = {
     "tg_unthrottle_up": "before_unthrottle_up",
     "unthrottle_cfs_rq%return": "after_unthrottle",
 }
-# Where BCC attaches which program of bpf/bcc.c. Every other hook is a tracepoint.
+# Where BCC attaches which program of bpf/bcc/tracer.c. Every other hook is a tracepoint.
 KPROBES = (
     _THROTTLE_KPROBES
     | _around(_INET_CALLS + _OTHER_CALLS + _PAGE_CALLS)
     | {"sock_def_readable": "before_readable", "proc_tid_stat": "before_stat"}
 )
 BCC_FEATURES: Features = {
-    CORE: [Hooks((*_THROTTLE_KPROBES, *_SCHEDULER), ("task_rename",))],
+    CORE: [Hooks((*_THROTTLE_KPROBES, *_SCHEDULER), _RARE_EVENTS)],
     REQUESTS: [
         _SOCKET_TRACEPOINTS,
         Hooks(("sock_def_readable", *_around(_INET_CALLS)), (*_around(_OTHER_CALLS), "inet_sock_set_state")),

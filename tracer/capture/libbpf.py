@@ -9,18 +9,27 @@ from contextlib import suppress
 from typing import Any
 
 from tracer.capture.hooks import Features
+from tracer.capture.layouts import BPF_DIRECTORY
 from tracer.capture.libbpf_calls import KERNEL_BTF, Libbpf, LibbpfError, ffi
 from tracer.capture.probes import HOOKS_OFF, Probes, function_hooks_are_off
 from tracer.capture.refusals import explain
 from tracer.errors import CgtraceError
-from tracer.records import BPF_DIRECTORY
 
 BTF_TYPEDEF, BTF_FUNCTION = 8, 12
 SYMBOLS = {"tp_btf": ("btf_trace_", BTF_TYPEDEF), "iter": ("bpf_iter_", BTF_FUNCTION)}
 RECURSION_MISSES_OFFSET = 208  # in struct bpf_prog_info
 FIX_FOR_OLD_KERNEL = "use Linux 5.10 or later"
 FIX_FOR_DENIAL = "check for a seccomp, SELinux or lockdown policy that forbids BPF"
+FIX_FOR_MEMORY_LOCK = "run `ulimit -l unlimited` first, or grant CAP_SYS_RESOURCE"
 FIX_FOR_REFUSAL = "upgrade cgtrace or try --loader bcc, and report this with what CGTRACE_DEBUG=1 prints"
+
+
+def _lift_memory_lock() -> bool:
+    """Before 5.11, maps count against this limit. Returns whether it is gone."""
+    for limit in (resource.getrlimit(resource.RLIMIT_MEMLOCK)[1], resource.RLIM_INFINITY):
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
+    return resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY
 
 
 class LibbpfProbes(Probes):
@@ -33,8 +42,7 @@ class LibbpfProbes(Probes):
         raw = lib.raw
         super().__init__(ffi, raw.bpf_map_lookup_elem, raw.bpf_map_update_elem, raw.bpf_map_get_next_key)
         self.cleanup.enter_context(lib)
-        with suppress(ValueError):  # before 5.11, maps count against this limit
-            resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+        self._lacks_memory = not _lift_memory_lock() and lib.kernel_has("bpf_map_charge_memlock", BTF_FUNCTION)
         self._code = (BPF_DIRECTORY / f"{name}.o").read_bytes()
         self._programs = {hook for ways in features.values() for w in ways for hook in w.needed + w.optional}
         self._links: dict[str, Any] = {}
@@ -93,7 +101,8 @@ class LibbpfProbes(Probes):
         return self._load(list(self._features))
 
     def _refused(self, feature: str, reason: str, error: LibbpfError) -> None:
-        self.give_up(feature, reason, FIX_FOR_DENIAL if error.number == errno.EPERM else FIX_FOR_REFUSAL)
+        denial = FIX_FOR_MEMORY_LOCK if self._lacks_memory else FIX_FOR_DENIAL
+        self.give_up(feature, reason, denial if error.number == errno.EPERM else FIX_FOR_REFUSAL)
 
     def descriptor(self, table: str) -> int:
         return int(self._lib.call("bpf_object__find_map_fd_by_name", self._object, table.encode()))

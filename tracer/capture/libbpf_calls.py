@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,17 @@ def open_libbpf() -> Any:
     return open_library(ffi, ("libbpf.so.1", "libbpf.so.0"), fix)
 
 
+@contextmanager
+def _standard_input_kept() -> Iterator[None]:
+    """When libbpf 0.3 gives up on some BTF, it closes descriptor 0."""
+    with ExitStack() as afterwards:
+        with suppress(OSError):  # it may be closed already
+            copy = os.dup(0)
+            afterwards.callback(os.close, copy)
+            afterwards.callback(os.dup2, copy, 0, os.get_inheritable(0))
+        yield
+
+
 class Libbpf(ExitStack):
     """The host's libbpf, and the kernel's types in a form that it can read."""
 
@@ -73,7 +84,8 @@ class Libbpf(ExitStack):
         super().__init__()
         self._use(open_libbpf(), KERNEL_BTF)
         try:
-            self._types = self.call("btf__parse", self._btf_path, ffi.NULL)
+            with _standard_input_kept():
+                self._types = self.call("btf__parse", self._btf_path, ffi.NULL)
         except LibbpfError:
             btf = self._in_memory(simplified_btf(KERNEL_BTF))
             self._use(ffi.dlopen(str(self._in_memory(redirected_copy(self.raw, KERNEL_BTF, btf)))), btf)

@@ -13,7 +13,8 @@ from cffi import FFI
 from tracer.capture.hooks import CORE, REQUESTS, SENDFILE, UNTIMED_PORTS
 from tracer.errors import CgtraceError
 from tracer.host import processes
-from tracer.host.cgroups import CpuLimits, read_value
+from tracer.host.cgroups import read_value
+from tracer.model.limits import CpuLimits
 
 CAPABILITIES = {"CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38, "CAP_BPF": 39}
 HOOKS_OFF = "kernel.ftrace_enabled=0 switches function hooks off"
@@ -37,12 +38,13 @@ def function_hooks_are_off() -> bool:
 
 
 def open_library(ffi: FFI, names: tuple[str, ...], fix: str) -> Any:
+    reasons = []
     for name in names:
         try:
             return ffi.dlopen(name)
-        except OSError:
-            continue
-    raise CgtraceError(f"cannot load {names[0]}; {fix}")
+        except OSError as error:
+            reasons.append(str(error).partition(".  Additionally")[0])  # cffi goes on about its own search
+    raise CgtraceError(f"{reasons[0]}; {fix}")
 
 
 class Probes(ABC):

@@ -4,10 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
-from tracer import __version__, tables
+from tracer import __version__
+from tracer.arrays import tables
+from tracer.arrays.records import NO_RECORDS, by_name, each_table, merged, split
 from tracer.capture.collector import Collector
 from tracer.capture.groups import GroupNames
 from tracer.capture.loaders import load_probes
@@ -15,7 +18,8 @@ from tracer.capture.probes import Probes
 from tracer.capture.watchlist import Watchlist
 from tracer.host import processes
 from tracer.host.target import Target
-from tracer.recording.chunk import CHUNK_RECORDS, CHUNK_TIME, Chunk, Header, blank_tables
+from tracer.model.records import Records
+from tracer.model.trace import CHUNK_RECORDS, CHUNK_TIME, STOPPED, Chunk, Header
 from tracer.units import MS, SECOND
 
 SETTLE = 20 * MS  # a record is stamped a moment before it can be read
@@ -30,16 +34,18 @@ class Session:
         self._watchlist = Watchlist(probes, target)
         probes.attach()
         self._watchlist.start()
-        self._held = blank_tables()
-        self._paths: dict[str, str] = {}
-        self._reported_losses = self._untracked = self._time = self._origin = 0
+        self._held = NO_RECORDS
+        self._paths: dict[int, str] = {}
+        self._lost = self._untracked = self._time = self._origin = 0
         for _ in range(3):  # to find the target's groups, then their limits, then who shares those
             self._take_census()
             self._collect()
         self._origin, wall = time.monotonic_ns(), time.time_ns()
-        for name, table in self._held.items():  # of a busy start-up, only the latest matters
-            self._held[name] = tables.take(table | {"ts": table["ts"] - self._origin}, slice(-CHUNK_RECORDS, None))
-        self.ending = "stopped"
+        # Of a busy start-up, only the latest matters.
+        self._held = each_table(
+            self._shifted(self._held), lambda table: tables.take(table, slice(-CHUNK_RECORDS, None))
+        )
+        self.ending = STOPPED
         self.header = Header(
             cgtrace=__version__,
             host=os.uname().nodename,
@@ -65,43 +71,40 @@ class Session:
         self._probes.share_limits(self._names.limits)
         self._probes.take_census(self._watchlist.threads)
 
+    def _shifted(self, records: Records) -> Records:
+        return each_table(records, lambda table: replace(table, ts=table.ts - self._origin))
+
     def _collect(self) -> None:
         fresh = self._collector.collect()
-        self._paths |= self._names.learn(fresh["group"])
-        for name, table in fresh.items():
-            if tables.size(table):
-                both = tables.concat([self._held[name], table | {"ts": table["ts"] - self._origin}])
-                self._held[name] = tables.take(both, np.argsort(both["ts"], kind="stable"))
+        self._paths |= self._names.learn(fresh)
+        self._held = merged(self._held, self._shifted(fresh))
 
-    def _cut(self, end: int) -> Chunk:
-        chunk = Chunk(self._time, end, {}, paths=self._paths)
-        for name, table in self._held.items():
-            split = int(np.searchsorted(table["ts"], end))
-            chunk.tables[name] = tables.take(table, slice(split))
-            self._held[name] = tables.take(table, slice(split, None))
-            if end:  # one that came too late for its own chunk joins the next
-                chunk.tables[name]["ts"] = np.maximum(chunk.tables[name]["ts"], self._time)
-        untracked = self._watchlist.untracked()
+    def _take_losses(self) -> tuple[int, list[tuple[int, int]]]:
+        """How many events have gone missing since the last call, and when."""
+        untracked, gaps, self._collector.gaps = self._watchlist.untracked(), self._collector.gaps, []
         if untracked > self._untracked:
             self._untracked = untracked
-            self._collector.gaps.append((self._origin + self._time, time.monotonic_ns()))
-        lost = self._collector.lost + self._probes.skipped_runs() + untracked
-        chunk.lost, self._reported_losses = lost - self._reported_losses, lost
-        chunk.gaps = [(max(start - self._origin, 0), stop - self._origin) for start, stop in self._collector.gaps]
-        if chunk.gaps:
-            self._collector.gaps.clear()
+            gaps.append((self._origin + self._time, time.monotonic_ns()))
+        if gaps:
             self._watchlist.refresh()  # the lost records may have described threads
-        chunk.throttled_times, chunk.idle_times = self._names.throttled_times(), processes.idle_times()
-        chunk.clock = self.now(), time.time_ns()
-        self._time, self._paths = end, {}
-        return chunk
+        before, self._lost = self._lost, self._collector.lost + self._probes.skipped_runs() + untracked
+        return self._lost - before, [(max(start - self._origin, 0), stop - self._origin) for start, stop in gaps]
+
+    def _cut(self, end: int) -> Chunk:
+        start, (records, self._held) = self._time, split(self._held, end)
+        if end:  # one that came too late for its own chunk joins the next
+            records = each_table(records, lambda table: replace(table, ts=np.maximum(table.ts, start)))
+        lost, gaps = self._take_losses()
+        throttled_times, idle_times = self._names.throttled_times(), processes.idle_times()
+        paths, self._paths, self._time = self._paths, {}, end
+        return Chunk(start, end, records, paths, lost, gaps, (self.now(), time.time_ns()), throttled_times, idle_times)
 
     def _cut_until(self, end: int) -> Iterator[Chunk]:
         while self._time < end:
             stop = min(end, (self._time // CHUNK_TIME + 1) * CHUNK_TIME)
-            for table in self._held.values():
-                if tables.size(table) > CHUNK_RECORDS:
-                    stop = min(stop, max(int(table["ts"][CHUNK_RECORDS]), self._time + 1))
+            for table in by_name(self._held).values():
+                if len(table) > CHUNK_RECORDS:
+                    stop = min(stop, max(int(table.ts[CHUNK_RECORDS]), self._time + 1))
             yield self._cut(stop)
 
     def chunks(self, duration: int | None, should_stop: Callable[[], bool]) -> Iterator[Chunk]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tracer.capture.layouts import STRUCTS
 from tracer.capture.probes import Probes
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, processes
 from tracer.host.target import Target
-from tracer.records import STRUCTS
 from tracer.units import SECOND
 
 SETTINGS, SHARED_STATE = STRUCTS["settings"], STRUCTS["shared_state"]

@@ -17,7 +17,7 @@ from tracer.cli.watch import check_stdout, follow
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, demo_workload
 from tracer.host.target import process_target
-from tracer.render.report import render
+from tracer.render.text.report import render
 from tracer.units import SECOND
 
 QUOTA_US, PERIOD_US = 20_000, 100_000

@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from tracer.analysis.comparison import Blocks, compare
-from tracer.analysis.gates import Gate
 from tracer.cli import options
 from tracer.cli.reading import Reading, check_gates, fail_if
 from tracer.cli.terminal import show, show_json, suggest
-from tracer.render.diff import render
+from tracer.diagnose.comparison import compare
+from tracer.measure.variation import Variation
+from tracer.model.gates import Gate
+from tracer.render.text.diff import render
 
 
 @click.command(short_help="Compare two recordings.")
@@ -27,9 +28,9 @@ def diff(before: Path, after: Path, as_json: bool, gates: tuple[Gate, ...], **sp
       cgtrace diff main.cgtrace branch.cgtrace --from 10s --fail-if 'p99>+10%'
     """
     readings = [Reading(file, **span) for file in (before, after)]
-    blocks = [Blocks(reading.evidence) for reading in readings]
-    old, new = (reading.run(observers=[each.add]) for reading, each in zip(readings, blocks, strict=True))
-    result = compare(old, new, *blocks)
+    variations = Variation(), Variation()
+    old, new = (reading.run(each.add).summary for reading, each in zip(readings, variations, strict=True))
+    result = compare(old, new, *(each.result() for each in variations))
     show_json(result) if as_json else show(render(result))
     suggest("for the verdict on the second", "cgtrace", "report", after)
     return check_gates(gates, new, old)

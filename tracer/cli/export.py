@@ -1,36 +1,51 @@
 """cgtrace export"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tracer.analysis.timeline import Timeline
 from tracer.cli import options
 from tracer.cli import output as outputs
 from tracer.cli.reading import Reading
 from tracer.cli.terminal import note, progress, suggest
-from tracer.errors import CgtraceError
-from tracer.render import perfetto, timeline_json
-from tracer.render.rows import published
+from tracer.measure.timeline import TimelineRows
+from tracer.model.requests import Requests
+from tracer.model.summary import Summary
+from tracer.model.timeline import Timeline
+from tracer.render.export import perfetto, timeline_json
+from tracer.render.export.rows import published
 from tracer.units import MS
 
 
-def _export_parquet(reading: Reading, timeline: Timeline, directory: Path, force: bool) -> None:
-    try:
-        from tracer.render import parquet
-    except ImportError as error:
-        raise CgtraceError(
-            "Parquet export needs pyarrow; install cgtrace with the extra, as 'cgtrace[parquet]'"
-        ) from error
+@contextmanager
+def _exporting(reading: Reading, rows: TimelineRows, output: Path) -> Iterator[tuple[Timeline, Summary]]:
+    """Reads the recording, and then shows how far the writing has got through its requests."""
+    read = reading.run(rows.add)
+    timeline = rows.result(read.evidence, read.logged, read.labels)
+    with progress(f"writing {output}") as advance:
+
+        def requests() -> Iterator[Requests]:
+            for batch in filter(len, timeline.requests()):
+                advance((batch.start[0] - read.evidence.start) / max(read.evidence.duration, 1))
+                yield batch
+
+        yield replace(timeline, requests=requests), read.summary
+
+
+def _export_parquet(reading: Reading, rows: TimelineRows, directory: Path, force: bool) -> None:
+    from tracer.render.export import parquet  # Polars takes a while to import
+
     files = {name: directory / f"{name}.parquet" for name in parquet.COLUMNS}
     outputs.check_directory(directory, files.values(), force)
-    reading.run(timeline)
-    outputs.make_directory(directory)
-    with progress(f"writing {directory}") as timeline.progress:
+    with _exporting(reading, rows, directory) as (timeline, _):
+        outputs.make_directory(directory)
         for name, batches in published(timeline).items():
             with outputs.whole(files[name]) as stream:
-                parquet.write(stream, name, batches, reading.evidence.header)
+                parquet.write(stream, name, batches, timeline.header)
     suggest(f"wrote {directory}; to query it", "duckdb", "-c", f'FROM "{files["requests"]}"')
 
 
@@ -55,13 +70,12 @@ def export(kind: str, output: Path, force: bool, min_wait: int, **chosen: Any) -
       cgtrace export run.cgtrace -o - | jq '.requests | max_by(.throttled_ns)'
     """
     reading = Reading(**chosen)
-    timeline = Timeline(reading.evidence, min_wait, with_running=kind == "perfetto")
+    rows = TimelineRows(min_wait, with_states=kind == "perfetto")
     if kind == "parquet":
-        _export_parquet(reading, timeline, output, force)
+        _export_parquet(reading, rows, output, force)
         return
     outputs.check(output, force, reading.file, reading.log)
-    summary = reading.run(timeline)
-    with outputs.whole(output) as stream, progress(f"writing {output}") as timeline.progress:
+    with _exporting(reading, rows, output) as (timeline, summary), outputs.whole(output) as stream:
         (perfetto if kind == "perfetto" else timeline_json).write(stream, timeline, summary)
     if kind == "perfetto":
         note(f"wrote {output}; open it at ui.perfetto.dev")

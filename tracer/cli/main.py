@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -77,7 +78,16 @@ def _run() -> int:
     return 1
 
 
+def _open_closed_streams() -> None:
+    """Or the first file to be opened would take a closed one's number, and be printed to."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+            os.set_inheritable(getattr(sys, name).fileno(), True)
+
+
 def main() -> None:
+    _open_closed_streams()
     # NumPy's BLAS would start a spinning thread for every CPU of the host that is being measured.
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +19,8 @@ def is_stdout(path: Path | None) -> bool:
 def check(path: Path, force: bool, *inputs: Path | None) -> None:
     """Refuses before any work is done."""
     if is_stdout(path):
+        if sys.__stdout__ is None:
+            raise CgtraceError("cannot write to stdout, which is closed; give -o a file name")
         return
     if path.is_symlink():
         raise CgtraceError(f"{path} is a symlink, which cgtrace does not follow; give the real path, or - for stdout")
@@ -72,28 +74,30 @@ def _is_device(path: Path) -> bool:
 
 
 @contextmanager
-def growing(path: Path, force: bool) -> Iterator[BinaryIO]:
-    """For a file that is useful at every length."""
+def growing(path: Path) -> Iterator[tuple[BinaryIO, Callable[[], None]]]:
+    """Yields a stream, and a function that gives it its name. Until that is called, whatever had the name stays."""
     if is_stdout(path):
-        yield sys.stdout.buffer
-        return
-    if force and path.is_file():
-        path.unlink()
-    with _opened(path, path, 0 if _is_device(path) else os.O_CREAT | os.O_EXCL) as stream:
-        yield stream
+        yield sys.stdout.buffer, lambda: None
+    elif _is_device(path):
+        with _opened(path, path, 0) as stream:
+            yield stream, lambda: None
+    else:
+        draft = path.with_name(f".cgtrace-{os.urandom(6).hex()}")
+
+        def publish() -> None:
+            draft.replace(path)
+
+        try:
+            with _opened(draft, path, os.O_CREAT | os.O_EXCL) as stream:
+                yield stream, publish
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager
 def whole(path: Path) -> Iterator[BinaryIO]:
     """For a file that is useful only when complete. A failure leaves what was there."""
-    if is_stdout(path) or _is_device(path):
-        with growing(path, False) as stream:
-            yield stream
-        return
-    draft = path.with_name(f".cgtrace-{os.urandom(6).hex()}")
-    try:
-        with _opened(draft, path, os.O_CREAT | os.O_EXCL) as stream:
-            yield stream
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with growing(path) as (stream, publish):
+        yield stream
+        stream.flush()
+        publish()

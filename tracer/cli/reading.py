@@ -1,27 +1,47 @@
-"""What the commands that read a recording have in common."""
+"""What the commands that read a recording have in common: running it through the stages."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from tracer.analysis.evidence import Evidence
-from tracer.analysis.gates import Gate, parse_gate, tripped
-from tracer.analysis.pipeline import Pipeline, Step
-from tracer.analysis.streams import IDLE
-from tracer.analysis.summary import summarise
-from tracer.analysis.timeline import Timeline
 from tracer.cli import options
 from tracer.cli.terminal import note, progress
+from tracer.diagnose.gates import parse_gate, tripped
+from tracer.diagnose.summary import summarise
 from tracer.errors import CgtraceError
+from tracer.measure.evidence import Evidence
+from tracer.measure.measures import Measures
+from tracer.model.gates import Gate
+from tracer.model.requests import Requests
+from tracer.model.summary import Summary
+from tracer.model.trace import Selection
+from tracer.reconstruct.reconstruction import LEAD_IN, LEAD_OUT, Step, reconstruct
 from tracer.recording.reader import Recording
-from tracer.tables import Json
-from tracer.units import show_time
+from tracer.units import LONGEST_TIME, show_time
+
+if TYPE_CHECKING:
+    from tracer.logs.log import Log
 
 GATE_TRIPPED = 3
-LOOK_AHEAD = 6 * IDLE  # past --to, for the requests that began before it
+Observer = Callable[[Step], None]
+
+
+@dataclass(frozen=True)
+class Read:
+    evidence: Evidence
+    summary: Summary
+    logged: Requests | None  # a log's requests, if one was given
+    labels: list[str]  # and their labels
+
+
+def _read_log(path: Path, service: str | None) -> "Log":
+    from tracer.logs.reader import read_log  # Polars takes a while to import
+
+    return read_log(path, service)
 
 
 @dataclass
@@ -40,41 +60,54 @@ class Reading:
         if self.clock_offset is not None and not self.log:
             raise click.UsageError("--clock-offset needs a log; add --requests LOG")
         self.recording = Recording(self.file)
-        self.evidence = Evidence(Pipeline(self.recording.header, self.start, self.end, self.port))
 
-    def run(self, timeline: Timeline | None = None, observers: Iterable[Callable[[Step], None]] = ()) -> Json:
-        """Reads the recording once, and returns its summary."""
-        evidence, observers = self.evidence, [*observers, *([timeline.add] if timeline else [])]
-        if self.log:
-            from tracer.logs.join import LogJoin
-
-            join = LogJoin(self.log, evidence, self.service)
-            observers.append(join.add)
+    def _steps(self) -> Iterator[Step]:
+        selection = Selection(self.start, LONGEST_TIME if self.end is None else self.end, self.port)
         with progress(f"reading {self.file}") as advance:
-            chunks = takewhile(
-                lambda chunk: self.end is None or chunk.start < self.end + LOOK_AHEAD, self.recording.chunks(advance)
-            )
-            for step in evidence.gather(chunks):
-                for observe in observers:
-                    observe(step)
-        self._check_choices()
-        evidence.notes += self.recording.notes()
-        if self.log:
-            requests, labels = join.finish(self.clock_offset)
-            if timeline:
-                timeline.replace_requests(requests, labels)
+            chunks = self.recording.chunks(self.start - LEAD_IN, advance)
+            wanted = takewhile(lambda chunk: chunk.start < selection.end + LEAD_OUT, chunks)
+            yield from reconstruct(self.recording.header, wanted, selection)
+
+    def _measure(self, observers: Iterable[Observer]) -> Evidence:
+        measures = Measures(self.recording.header)
+        for step in self._steps():
+            for observe in (measures.add, *observers):
+                observe(step)
+        if self.start and self.start >= step.chunk.end:
+            lasts = show_time(step.chunk.end)
+            raise CgtraceError(f"--from is past the end of {self.file}, which lasts {lasts}; give an earlier time")
+        evidence = replace(measures.evidence(), notes=self.recording.notes())
+        if self.port and not evidence.ports.listeners:
+            raise CgtraceError(f"{self.file} has no requests to port {self.port}; leave out --port to see which it has")
+        return evidence
+
+    def _measure_with(self, path: Path, observers: Iterable[Observer]) -> tuple[Evidence, Requests, list[str]]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        from tracer.logs.join import join
+        from tracer.logs.traced import TracedCollector
+
+        reading, traced = (
+            ThreadPoolExecutor(1).submit(_read_log, path, self.service),
+            TracedCollector(),
+        )  # on another CPU
+
+        def check_log(step: Step) -> None:
+            if reading.done():
+                reading.result()  # a bad log need not wait for a long recording
+
+        evidence = self._measure([check_log, traced.add, *observers])
+        joined = join(log := reading.result(), traced.take(evidence), evidence, self.clock_offset)
+        return joined.evidence, joined.requests, log.labels
+
+    def run(self, *observers: Observer) -> Read:
+        """Reads the recording once, and shows each step to the observers."""
+        evidence, logged, labels = (
+            self._measure_with(self.log, observers) if self.log else (self._measure(observers), None, [])
+        )
         for text in evidence.notes:
             note(text)
-        return summarise(evidence)
-
-    def _check_choices(self) -> None:
-        pipeline = self.evidence.pipeline
-        if self.start and self.start >= pipeline.now:
-            raise CgtraceError(
-                f"--from is past the end of {self.file}, which lasts {show_time(pipeline.now)}; give an earlier time"
-            )
-        if self.port and not self.evidence.sockets.listeners:
-            raise CgtraceError(f"{self.file} has no requests to port {self.port}; leave out --port to see which it has")
+        return Read(evidence, summarise(evidence), logged, labels)
 
 
 def fail_if(example: str) -> Callable[[options.Command], options.Command]:
@@ -82,7 +115,7 @@ def fail_if(example: str) -> Callable[[options.Command], options.Command]:
     return click.option("--fail-if", "gates", type=options.Parsed("expr", parse_gate), multiple=True, help=words)
 
 
-def check_gates(gates: Iterable[Gate], summary: Json, baseline: Json | None = None) -> int:
+def check_gates(gates: Iterable[Gate], summary: Summary, baseline: Summary | None = None) -> int:
     messages = list(filter(None, [tripped(gate, summary, baseline) for gate in gates]))
     for message in messages:
         note(message)

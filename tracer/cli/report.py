@@ -1,26 +1,16 @@
 """cgtrace report"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tracer.analysis.gates import Gate
 from tracer.cli import options, output
 from tracer.cli.reading import Reading, check_gates, fail_if
 from tracer.cli.terminal import note, show, show_json, suggest
-from tracer.render.report import render
-from tracer.tables import Json
-
-
-def _write_html(reading: Reading, path: Path) -> Json:
-    from tracer.render.html import HtmlReport
-
-    page = HtmlReport(reading.evidence)
-    summary = reading.run(page.timeline, [page.observe])
-    with output.whole(path) as stream:
-        page.write(stream, summary)
-    return summary
+from tracer.model.gates import Gate
+from tracer.render.text.report import render
 
 
 @click.command(short_help="Give the verdict on a recording.")
@@ -42,15 +32,18 @@ def report(as_json: bool, html: Path | None, force: bool, gates: tuple[Gate, ...
         raise click.UsageError("a change such as 'p99>+10%' needs two runs; use it with `cgtrace diff`")
     reading = Reading(**chosen)
     if html:
+        from tracer.cli.html_report import write_html
+
         output.check(html, force, reading.file, reading.log)
-    summary = _write_html(reading, html) if html else reading.run()
+    read = write_html(reading, html) if html else reading.run()
+    summary = read.summary
     if not output.is_stdout(html):
         # Notes about the file have gone to stderr already.
-        shown = summary | {"notes": [each for each in summary["notes"] if each not in reading.evidence.notes]}
+        shown = replace(summary, notes=[each for each in summary.notes if each not in read.evidence.notes])
         show_json(summary) if as_json else show(render(shown))
     if html:
         note(f"wrote {html}")
-    if summary["verdict"]["cause"] == "throttled":
+    if summary.verdict.cause == "throttled":
         suggest("to find the right limit", "cgtrace", "whatif", reading.file)
     elif not html:
         suggest("to see it on a time axis", "cgtrace", "report", reading.file, "--html", "report.html")

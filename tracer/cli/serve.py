@@ -11,7 +11,8 @@ from tracer.cli.terminal import note
 from tracer.cli.tracing import Stop
 from tracer.errors import CgtraceError
 from tracer.host.processes import BPF_SCHEDULER_NOTE, has_bpf_scheduler
-from tracer.render.metrics import CgroupCollector
+from tracer.node.metrics import MetricsSource
+from tracer.render.export.metrics import CgroupCollector
 from tracer.units import SECOND
 
 LOOPBACK = "127.0.0.1"
@@ -37,8 +38,8 @@ def serve(cgroup: str | None, listen: tuple[str, int]) -> None:
     """
     (host, port), stop = listen, Stop()
     with counting(cgroup) as counters:
-        collector, registry = CgroupCollector(counters), CollectorRegistry()
-        registry.register(collector)
+        source, registry = MetricsSource(counters), CollectorRegistry()
+        registry.register(CgroupCollector(source.read))
         try:
             server, _ = start_http_server(port, host, registry)
         except OSError as error:
@@ -50,5 +51,5 @@ def serve(cgroup: str | None, listen: tuple[str, int]) -> None:
             note(BPF_SCHEDULER_NOTE)
         while not stop():
             stop.wait_until(time.monotonic_ns() + DISCOVERY)
-            collector.poll()
+            source.poll()
         server.shutdown()

@@ -16,7 +16,7 @@ from tracer.cli.terminal import note
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, containers
 from tracer.host.target import Target, cgroup_target, process_target
-from tracer.recording.chunk import Chunk
+from tracer.model.trace import STOPPED, Chunk
 from tracer.recording.writer import Writer
 from tracer.units import SECOND, show_size, show_time
 
@@ -64,9 +64,11 @@ class Trace:
     session: Session
     writer: Writer | None
     duration: int | None
+    publish: Callable[[], None] = lambda: None  # gives the recording its name
     length: int = 0
 
     def chunks(self, should_stop: Callable[[], bool]) -> Iterator[Chunk]:
+        self.publish()
         for chunk in self.session.chunks(
             self.duration, lambda: should_stop() or bool(self.writer and self.writer.full)
         ):
@@ -97,14 +99,14 @@ def trace(
             yield Trace(session, None, duration)
             return
         try:
-            with outputs.growing(output, force) as stream:
+            with outputs.growing(output) as (stream, publish):
                 writer = Writer(stream, session.header, max_size)
-                yield (running := Trace(session, writer, duration))
+                yield (running := Trace(session, writer, duration, publish))
                 writer.finish(session.ending)
         except BrokenPipeError:
             raise
         except OSError as error:
             fix = "what was written until then can be read; free some space and record again"
             raise CgtraceError(f"cannot write {output}: {error.strerror}; {fix}") from error
-    ending = f"; it ended because {writer.full or session.ending}" if writer.full or session.ending != "stopped" else ""
+    ending = f"; it ended because {writer.full or session.ending}" if writer.full or session.ending != STOPPED else ""
     note(f"recorded {show_time(running.length)} in {output} ({show_size(writer.size)}){ending}")

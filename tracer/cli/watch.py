@@ -1,53 +1,68 @@
 """The live form."""
 
+import inspect
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tracer.analysis.evidence import Evidence
-from tracer.analysis.glance import Glance
-from tracer.analysis.pipeline import Pipeline, Step
-from tracer.analysis.summary import summarise
 from tracer.cli.output import is_stdout
 from tracer.cli.terminal import note, redrawing, show, show_json, suggest
 from tracer.cli.tracing import Stop, Trace, find_target, trace
-from tracer.render import live, report
-from tracer.tables import Json
+from tracer.diagnose.summary import summarise
+from tracer.diagnose.verdict import diagnose
+from tracer.measure.glance import Glance, completes_a_second
+from tracer.measure.measures import Measures
+from tracer.model.live import LiveView
+from tracer.model.summary import Summary
+from tracer.model.trace import STOPPED, Selection
+from tracer.reconstruct.reconstruction import reconstruct
+from tracer.render.text import live, report
+from tracer.units import SECOND
 
 
-def _view(glance: Glance, steps: Iterator[Step], err: bool) -> None:
-    with ExitStack() as stack:
-        draw = stack.enter_context(redrawing(err)) if (sys.stderr if err else sys.stdout).isatty() else None
-        if not draw:
-            show(live.HEADING, err)
-        for step in steps:
-            second = glance.add(step)
-            if draw:
-                draw(live.screen(glance))
-            elif second:
-                show(live.line(glance, second), err)
-    if not draw:
-        show("", err)
+def _views(running: Trace, measures: Measures, should_stop: Callable[[], bool]) -> Generator[LiveView, None, None]:
+    """One for each second, as soon as it is final."""
+    header, glance = running.session.header, Glance()
+    for step in reconstruct(header, running.chunks(should_stop), Selection(), with_provisional=True):
+        measures.add(step)
+        glance.add(step)
+        if completes_a_second(step):
+            evidence = measures.evidence(bursts_since=step.end - SECOND)
+            glance.finish_second(step, evidence)
+            yield LiveView(header.target, diagnose(evidence).text, list(glance.seconds), glance.worst())
 
 
-def follow(running: Trace, stop: Stop, err: bool, is_done: Callable[[], bool] = lambda: False) -> Json:
+def _show_views(views: Iterator[LiveView], target: str, err: bool) -> None:
+    if (sys.stderr if err else sys.stdout).isatty():
+        with redrawing(err) as draw:
+            draw("\n".join(live.title(target)))
+            for view in views:
+                draw(live.screen(view))
+        return
+    show(live.HEADING, err)
+    for view in views:
+        show(live.line(view.seconds[-1]), err)
+    show("", err)
+
+
+def follow(running: Trace, stop: Stop, err: bool, is_done: Callable[[], bool] = lambda: False) -> Summary:
     """Shows the trace as it goes, and returns its summary."""
-    evidence = Evidence(Pipeline(running.session.header))
-    steps = evidence.gather(running.chunks(lambda: stop() or is_done()))
+    measures = Measures(running.session.header)
+    views = _views(running, measures, lambda: stop() or is_done())
     try:
-        _view(Glance(evidence), steps, err)
+        _show_views(views, running.session.header.target, err)
     except OSError:
-        if not steps.gi_frame:  # type: ignore[attr-defined]
+        if inspect.getgeneratorstate(views) == inspect.GEN_CLOSED:  # it was the trace that failed
             raise
         stop.request(signal.SIGPIPE)  # nobody is watching, but the recording still gets its end
-        for _ in steps:
+        for _ in views:
             pass
-    return summarise(evidence)
+    return summarise(measures.evidence())
 
 
 def check_stdout(as_json: bool, output: Path | None) -> None:
@@ -69,7 +84,7 @@ def watch(
     with trace(found, duration, loader, output, force, max_size) as running:
         note(f"tracing {found.description}; Ctrl-C prints the verdict")
         summary = follow(running, stop, as_json or is_stdout(output))
-    if running.session.ending != "stopped" and not output:
+    if running.session.ending != STOPPED and not output:
         note(running.session.ending)
     with ExitStack() as stack:
         if stop.signal == signal.SIGHUP:

@@ -5,15 +5,17 @@ from typing import Any
 
 import click
 
-from tracer.analysis.gates import PERCENTILES, Gate, parse_gate
-from tracer.analysis.whatif.demand import DemandCollector
-from tracer.analysis.whatif.predict import Predictor, Question
 from tracer.cli import options
 from tracer.cli.reading import Reading
 from tracer.cli.terminal import show, show_json, suggest
-from tracer.host.cgroups import LONGEST_PERIOD, SHORTEST_PERIOD
-from tracer.render.whatif import render, settings
+from tracer.diagnose.gates import parse_gate
+from tracer.model.gates import Gate
+from tracer.model.limits import LONGEST_PERIOD, SHORTEST_PERIOD
+from tracer.model.summary import PERCENTILES
+from tracer.render.text.whatif import render
 from tracer.units import NUMBER
+from tracer.whatif.answer import Question, answer
+from tracer.whatif.demand import DemandCollector
 
 MOST_LIMITS = 50
 MOST_CPUS = 10_000
@@ -73,13 +75,11 @@ def whatif(
     if len(limits) > MOST_LIMITS:
         raise click.UsageError(f"give at most {MOST_LIMITS} limits")
     reading = Reading(**chosen)
-    collector = DemandCollector(reading.evidence)
-    reading.run(observers=[collector.add])
-    answer = Predictor(reading.evidence, collector).answer(Question(limits, period, burst, target))
-    if answer["recommended"]:
-        answer["settings"] = settings(answer["recommended"])
-    show_json(answer) if as_json else show(render(answer))
-    if target or answer["caveats"]:
+    demand = DemandCollector()
+    evidence = reading.run(demand.add, lambda step: demand.check_room()).evidence
+    result = answer(evidence, demand, Question(limits, period, burst, target))
+    show_json(result) if as_json else show(render(result))
+    if target or result.caveats:
         suggest("once you have recorded again", "cgtrace", "diff", reading.file, "after.cgtrace")
     else:
         suggest("for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms")

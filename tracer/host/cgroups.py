@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracer.errors import CgtraceError
-from tracer.units import MS, SECOND, US
+from tracer.model.limits import CpuLimits
+from tracer.units import US
 
 MOUNTINFO = Path("/proc/self/mountinfo")
 NO_MEMORY_LIMIT = 1 << 62
-SHORTEST_PERIOD, LONGEST_PERIOD = MS, SECOND  # that the kernel takes
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,6 @@ class Hierarchy:
 
     def path(self, directory: Path) -> str:
         return posixpath.join(self.root, *directory.relative_to(self.mount).parts)
-
-
-@dataclass(frozen=True)
-class CpuLimits:
-    """Nanoseconds, with a quota of 0 for no limit; shares on v1's scale."""
-
-    quota: int
-    period: int
-    burst: int
-    shares: int
-
-
-NO_LIMITS = CpuLimits(0, 0, 0, 0)
 
 
 def read_value(file: Path) -> str | None:
@@ -105,10 +92,6 @@ def locate_in(hierarchy: Hierarchy, name: str | None) -> Path:
     if not directory or not directory.is_dir():
         raise CgtraceError(f"{name} has no cgroup under {hierarchy.mount}; `cgtrace limits` lists those that do")
     return directory
-
-
-def weight_of(shares: int) -> int:
-    return max(round(shares * 100 / 1024), 1)
 
 
 def subtree(directory: Path) -> list[Path]:

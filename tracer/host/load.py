@@ -11,6 +11,7 @@ from pathlib import Path
 from tracer.errors import CgtraceError
 from tracer.host import cgroups, processes
 from tracer.host.target import Target
+from tracer.model.limits import NO_LIMITS
 
 
 def check_command(command: Sequence[str], target: Target) -> None:
@@ -32,7 +33,7 @@ def _ways_out(target: Target) -> list[Path]:
         for hierarchy, directory in places
         if directory and any(os.getpid() in cgroups.thread_ids(each) for each in cgroups.subtree(directory))
     ]
-    if any((cgroups.cpu_limits(mount) or cgroups.NO_LIMITS).quota for mount, _ in shared):
+    if any((cgroups.cpu_limits(mount) or NO_LIMITS).quota for mount, _ in shared):
         raise CgtraceError(
             "the load would share the target's limit; start it outside this container, and record without a command"
         )

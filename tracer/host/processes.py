@@ -63,11 +63,11 @@ def cpu_list(which: str) -> list[int]:
     return [cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)]
 
 
-def idle_times() -> dict[str, int]:
+def idle_times() -> dict[int, int]:
     """Nanoseconds that each CPU has been idle since boot."""
     found = re.findall(r"^cpu(\d+) \d+ \d+ \d+ (\d+) (\d+)", (PROC / "stat").read_text(), re.M)
     tick = SECOND // os.sysconf("SC_CLK_TCK")
-    return {cpu: (int(idle) + int(waiting)) * tick for cpu, idle, waiting in found}
+    return {int(cpu): (int(idle) + int(waiting)) * tick for cpu, idle, waiting in found}
 
 
 def has_bpf_scheduler() -> bool:

@@ -5,7 +5,6 @@ import re
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from io import BufferedIOBase
 from itertools import chain, islice
 from pathlib import Path
@@ -13,43 +12,35 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tracer import tables
+from tracer.arrays import tables
 from tracer.errors import CgtraceError
 from tracer.logs import otlp, values
 from tracer.logs.fields import BadLineError, extract, first_lines
-from tracer.logs.formats import Format
+from tracer.logs.log import EPOCH_NANOSECONDS, Log, LogRows
 from tracer.logs.recognise import Layout, recognise
-from tracer.tables import Table
-from tracer.units import SECOND, readable
+from tracer.model.table import UNKNOWN, Column
+from tracer.units import SECOND, US, readable
 
 BLOCK = 4 << 20  # also the longest line
 MOST_REQUESTS = 20_000_000
 MOST_LABELS, OTHER_LABELS = 10_000, "(other)"
-LARGEST_VALUE = 4e18
+LONGEST_LABEL = 200
+LARGEST_VALUE = 4e18  # fits 63 bits
 
 
-@dataclass
-class Log:
-    name: str
-    format: Format
-    clock: values.Clock = values.Clock(None, 1, "wall")  # noqa: RUF009
-    duration_unit: int | None = None  # None: `duration` is in some unit yet to be found
-    requests: Table = field(default_factory=dict)  # time, duration, and a label's number or -1
-    labels: dict[str, int] = field(default_factory=dict)
-    cut_lines: int = 0
+class _Labels:
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
 
-    def number_labels(self, text: pl.Series) -> tables.Array:
-        """A query string is left out: it makes every URL differ, and can hold secrets."""
-        distinct = text.drop_nulls().unique(maintain_order=True)
-        numbers = []
-        for label in distinct.str.replace(r"\?.*", "").str.replace(r"//[^/@]*@", "//").str.slice(0, 200):
-            is_listed = label in self.labels or len(self.labels) < MOST_LABELS
-            numbers.append(self.labels.setdefault(label if is_listed else OTHER_LABELS, len(self.labels)))
-        return (
-            text.replace_strict(distinct, numbers, default=-1, return_dtype=pl.Int32).to_numpy()
-            if numbers
-            else np.full(len(text), -1)
-        )
+    def number(self, text: pl.Series) -> Column:
+        """A query string is left out: it makes every URL differ, and can hold secrets. So can a user's name."""
+        distinct, numbers = text.drop_nulls().unique(maintain_order=True), []
+        for label in distinct.str.replace(r"\?.*", "").str.replace(r"//[^/@]*@", "//").str.slice(0, LONGEST_LABEL):
+            is_listed = label in self.numbers or len(self.numbers) < MOST_LABELS
+            numbers.append(self.numbers.setdefault(label if is_listed else OTHER_LABELS, len(self.numbers)))
+        if not numbers:
+            return np.full(len(text), UNKNOWN, np.int32)
+        return text.replace_strict(distinct, numbers, default=UNKNOWN, return_dtype=pl.Int32).to_numpy()
 
 
 def _pieces(path: Path) -> Iterator[bytes]:
@@ -89,8 +80,12 @@ def _blocks(pieces: Iterator[bytes], layout: Layout, name: str) -> Iterator[byte
 
 
 class _Parser:
-    def __init__(self, log: Log, layout: Layout) -> None:
-        self._log, self._layout, self._is_first = log, layout, True
+    """The first rows settle how the times and durations are written."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._is_first = layout, True
+        self.labels, self.clock = _Labels(), EPOCH_NANOSECONDS
+        self.duration_unit: int | None = None
         shape, has = layout.format, layout.fields
         label = next((name for name in shape.labels if name in has), None)
         names = {"time": shape.time, "duration": shape.duration, "label": label}
@@ -109,26 +104,24 @@ class _Parser:
             keep &= pl.col("time").str.to_lowercase().ne_missing(shape.time)
         return rows.with_row_index("row").filter(keep)
 
-    def parse(self, block: bytes) -> Table | None:
+    def _durations(self, rows: pl.DataFrame, times: pl.Series) -> pl.Series:
+        if self._layout.format.duration_is_end:
+            return values.read_times(rows["duration"], self.clock) - times
+        if self._is_suffixed:
+            return values.with_unit(rows["duration"])
+        return values.number(rows["duration"]) * float(self.duration_unit or 1)
+
+    def parse(self, block: bytes) -> LogRows:
         if not block.strip() or (rows := self._requests(block)).is_empty():
-            return None
-        log, shape = self._log, self._layout.format
+            return tables.empty(LogRows)
         if self._is_first:
-            log.clock, self._is_first = values.clock_of(rows["time"], shape.time_unit), False
+            shape = self._layout.format
+            self.clock, self._is_first = values.clock_of(rows["time"], shape.time_unit), False
             self._is_suffixed = values.with_unit(rows["duration"].head(1)).null_count() == 0
-            log.duration_unit = (
-                1 if self._is_suffixed or (shape.duration_is_end and log.clock.unit) else shape.duration_unit
-            )
-        times = log.clock.read(rows["time"])
-        if shape.duration_is_end:
-            durations = log.clock.read(rows["duration"]) - times
-        else:
-            durations = (
-                values.with_unit(rows["duration"])
-                if self._is_suffixed
-                else values.number(rows["duration"]) * float(log.duration_unit or 1)
-            )
-        found = {"time": times.to_numpy(), "duration": durations.to_numpy()}
+            is_known = self._is_suffixed or (shape.duration_is_end and self.clock.unit)
+            self.duration_unit = 1 if is_known else shape.duration_unit
+        times = values.read_times(rows["time"], self.clock)
+        found = {"time": times.to_numpy(), "duration": self._durations(rows, times).to_numpy()}
         for name, column in found.items():
             if len(bad := np.flatnonzero(~((column >= 0) & (column < LARGEST_VALUE)))):
                 line = next(islice(first_lines(block, self._layout), rows["row"][int(bad[0])], None), 0)
@@ -136,9 +129,8 @@ class _Parser:
                 raise BadLineError(
                     line, f"has no {name}" if value is None else f"has {value[:40]!r}, not a plain {name}"
                 )
-        return found | {
-            "label": log.number_labels(rows["label"]) if "label" in rows.columns else np.full(len(rows), -1)
-        }
+        labels = self.labels.number(rows["label"]) if "label" in rows.columns else np.full(len(rows), UNKNOWN, np.int32)
+        return LogRows(found["time"], found["duration"], labels)
 
 
 def _looks_cut(line: bytes, before: bytes, layout: Layout) -> bool:
@@ -150,21 +142,35 @@ def _looks_cut(line: bytes, before: bytes, layout: Layout) -> bool:
     return len(usual) >= 5 and len(set(usual)) == 1 and last < usual[0]
 
 
-def _read_rows(log: Log, layout: Layout, pieces: Iterator[bytes]) -> Iterator[Table]:
-    parser, line, before = _Parser(log, layout), layout.first_line + 1, b""
-    for block in _blocks(pieces, layout, log.name):
+def _check_count(name: str, count: int) -> None:
+    if count > MOST_REQUESTS:
+        raise CgtraceError(f"{name} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced")
+
+
+def _read_rows(name: str, layout: Layout, pieces: Iterator[bytes]) -> Log:
+    parser, line, before, found, count, cut_lines = _Parser(layout), layout.first_line + 1, b"", [], 0, 0
+    for block in _blocks(pieces, layout, name):
         is_unfinished = bool(block.strip()) and not block.endswith(b"\n")
         try:
             if is_unfinished and _looks_cut(block, before, layout):
                 raise BadLineError(0, "is cut short")
-            if found := parser.parse(block):
-                yield found
+            found.append(parser.parse(block))
+            _check_count(name, count := count + len(found[-1]))
         except BadLineError as error:
             if not is_unfinished:
                 fix = f"mend or delete it, since the rest reads as {layout.format.name}"
-                raise CgtraceError(f"line {line + error.line} of {log.name} {error.problem}; {fix}") from error
-            log.cut_lines = 1
+                raise CgtraceError(f"line {line + error.line} of {name} {error.problem}; {fix}") from error
+            cut_lines = 1
         line, before = line + block.count(b"\n"), block or before
+    rows = tables.concat(LogRows, found)
+    return Log(name, layout.format, parser.clock, parser.duration_unit, rows, list(parser.labels.numbers), cut_lines)
+
+
+def _read_spans(name: str, pieces: Iterator[bytes], service: str | None) -> Log:
+    (spans, cut_lines), labels = otlp.server_spans(pieces, name, service), _Labels()
+    _check_count(name, len(spans))
+    rows = LogRows(spans["time"].to_numpy(), spans["duration"].to_numpy(), labels.number(spans["label"]))
+    return Log(name, otlp.FORMAT, EPOCH_NANOSECONDS, 1, rows, list(labels.numbers), cut_lines)
 
 
 def read_log(path: Path, service: str | None = None) -> Log:
@@ -175,27 +181,13 @@ def read_log(path: Path, service: str | None = None) -> Log:
     if b"\n" not in head:  # spreadsheets on a Mac can end lines with a carriage return alone
         head, pieces = head.replace(b"\r", b"\n"), (piece.replace(b"\r", b"\n") for piece in pieces)
     if otlp.MARK in head[:1000]:
-        log = Log(readable(path), otlp.FORMAT, duration_unit=1)
-        spans, log.cut_lines = otlp.server_spans(chain([head], pieces), log.name, service)
-        batches = iter(
-            [
-                {name: spans[name].to_numpy() for name in ("time", "duration")}
-                | {"label": log.number_labels(spans["label"])}
-            ]
-        )
+        log = _read_spans(readable(path), chain([head], pieces), service)
     else:
         layout = recognise(str(path), head[: 1 << 20].decode(errors="replace"))
-        log = Log(readable(path), layout.format)
         rows = b"".join(head.split(b"\n", layout.first_line)[layout.first_line :])
-        batches = _read_rows(log, layout, chain([rows], pieces))
-    found, count = [], 0
-    for batch in batches:
-        found.append(batch)
-        if (count := count + tables.size(batch)) > MOST_REQUESTS:
-            raise CgtraceError(f"{path} has over {MOST_REQUESTS:,} requests; cut it down to the time that was traced")
-    if not count:
+        log = _read_rows(readable(path), layout, chain([rows], pieces))
+    if not len(log.rows):
         raise CgtraceError(f"{path} reads as {log.format.name} but holds no requests; check that the load ran")
-    log.requests = tables.concat(found)
-    if log.clock.unit and count > 1 and not (np.round(log.requests["time"] / 1000) % (SECOND // 1000)).any():
+    if log.clock.unit and len(log.rows) > 1 and not (np.round(log.rows.time / US) % (SECOND // US)).any():
         raise CgtraceError(f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}")
     return log

@@ -1,9 +1,8 @@
 """Times and durations, as tools and spreadsheets spell them."""
 
-from dataclasses import dataclass
-
 import polars as pl
 
+from tracer.logs.log import Clock
 from tracer.units import MS, SECOND, TIME_UNITS, US
 
 DAYS = (
@@ -52,16 +51,8 @@ def dates(text: pl.Series, spelling: str) -> pl.Series:
     return parsed.cast(pl.Int64).cast(pl.Float64)
 
 
-@dataclass(frozen=True)
-class Clock:
-    """How one column tells the time."""
-
-    spelling: str | None  # None for numbers
-    unit: int | None  # None for numbers that count from somewhere in an unknown unit
-    kind: str  # "wall", "local" for a date with no zone, or "relative"
-
-    def read(self, text: pl.Series) -> pl.Series:
-        return dates(text, self.spelling) if self.spelling else number(text) * float(self.unit or 1)
+def read_times(text: pl.Series, clock: Clock) -> pl.Series:
+    return dates(text, clock.spelling) if clock.spelling else number(text) * float(clock.unit or 1)
 
 
 def clock_of(text: pl.Series, unit: int | None) -> Clock:

@@ -1,141 +1,129 @@
 """Reads a recording, trusting nothing in it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import BinaryIO
 
-import numpy as np
-import zstandard
-
+from tracer.arrays.records import NO_RECORDS
 from tracer.errors import CgtraceError
-from tracer.recording import frames
-from tracer.recording.chunk import CHUNK_RECORDS, CHUNK_TIME, FORMAT_VERSION, Chunk, Header, blank_tables
-from tracer.recording.frames import DamageError
-from tracer.records import COLUMNS
-from tracer.tables import Json, Table
-from tracer.units import SECOND, counted
+from tracer.model.trace import STOPPED, Chunk, Header
+from tracer.recording import format1, frames, schema
+from tracer.recording.ending import read_ending
+from tracer.recording.frames import DAMAGE, Frame, Kind
+from tracer.recording.keyframes import Keyframe
+from tracer.units import LONGEST_TIME, counted
 
-LONGEST_RECORDING = 366 * 86400 * SECOND
-EARLIEST_RECORD = -600 * SECOND
-MOST_ROWS = 2 * CHUNK_RECORDS
-MOST_GAPS = 10_000
-THREAD_IDS = 1 << 22
-THREAD_COLUMNS = ("tid", "prev", "next", "waker")
-LARGEST_NUMBER = 1 << 60
-DAMAGE = (ValueError, KeyError, TypeError, zstandard.ZstdError)
-
-
-def _conforms(value: Any, kind: Any) -> bool:
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is dict:
-        return isinstance(value, dict) and all(_conforms(each, parts[1]) for each in value.values())
-    if origin in (list, tuple):
-        whole = isinstance(value, list) and (origin is list or len(value) == len(parts))
-        return whole and all(_conforms(each, parts[0]) for each in value)
-    return isinstance(value, kind) and (kind is not int or abs(value) < 1 << 62)
-
-
-def _checked(shape: type[Header] | type[Chunk], meta: Json) -> Json:
-    wanted = {field.name: field.type for field in fields(shape) if field.name != "tables"}
-    if not all(_conforms(meta[name], kind) for name, kind in wanted.items()):
-        raise DamageError
-    return {name: meta[name] for name in wanted}
-
-
-def _tables(layout: list[Any], data: memoryview, start: int, end: int) -> dict[str, Table]:
-    found, offset = blank_tables(), 0
-    if len(layout) > sum(map(len, COLUMNS.values())):
-        raise DamageError
-    for name, field, count, width in layout:
-        kind = COLUMNS[name][field]
-        if not (0 < count <= MOST_ROWS and 0 <= width <= kind.itemsize):
-            raise DamageError
-        if kind.kind == "S":
-            column = np.frombuffer(data[offset : offset + count * width], kind, count)
-        else:
-            column = frames.numbers(data[offset:], count, width)
-            if field == "ts":
-                column = np.cumsum(column) + start
-                is_sound = (start if end else EARLIEST_RECORD) <= column[0] and column[-1] <= end
-                is_sound = is_sound and bool((column[1:] >= column[:-1]).all())
-            elif field in THREAD_COLUMNS:
-                is_sound = column.max() < THREAD_IDS
-            else:
-                is_sound = True
-                column = column.clip(0, LARGEST_NUMBER) if width == 8 else column
-            if not is_sound:
-                raise DamageError
-        found[name][field] = column
-        offset += count * width
-    for table in found.values():
-        rows = len(table["ts"])
-        # A column that was added after the recording was made reads as zeros.
-        table |= {
-            name: np.zeros(rows, column.dtype if column.dtype.kind == "S" else np.int64)
-            for name, column in table.items()
-            if not len(column)
-        }
-        if any(len(column) != rows for column in table.values()):
-            raise DamageError
-    return found
+FIRST_FRAME = len(frames.MAGIC)
+KEYFRAMES_TRIED = 3  # in a row, when they are damaged too
 
 
 class Recording:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._is_cut = False
-        self.ending: str | None = None
-        self.damaged = 0
         if not path.is_file():
             fix = "give the file that `cgtrace record -o FILE` wrote"
             raise CgtraceError(f"{path} {'is not a file' if path.exists() else 'does not exist'}; {fix}")
+        self._size = path.stat().st_size
+        self._keyframe_at = lru_cache(maxsize=KEYFRAMES_TRIED)(self._read_keyframe)
         with path.open("rb") as stream:
-            if stream.read(len(frames.MAGIC)) != frames.MAGIC:
+            has_magic = stream.read(FIRST_FRAME) == frames.MAGIC
+            if not has_magic and not next(frames.read_frames(stream, FIRST_FRAME), Frame(0, 0, None)).payload:
                 raise CgtraceError(f"{path} is not a cgtrace recording; make one with `cgtrace record -o FILE`")
-            try:
-                meta, _ = frames.decode(next(frames.payloads(stream), None) or b"")
-                if meta["format"] > FORMAT_VERSION:
-                    raise CgtraceError(f"{path} has format {meta['format']}, from a newer cgtrace; upgrade to read it")
-                self.header = Header(**_checked(Header, meta["header"]))
-            except DAMAGE as error:
-                raise CgtraceError(f"the header of {path} is cut short or damaged; copy the file again") from error
-            self._body = stream.tell()
+            self._ending = read_ending(stream, self._size)
+            self.format, self.header = self._read_header(stream)
+        self._reason = self._ending and self._ending.reason
+        self._is_cut, self._damaged = False, 0
 
-    def _chunk(self, payload: bytes, earliest: int) -> Chunk | None:
-        meta, data = frames.decode(payload)
-        if "ending" in meta:
-            self.ending = str(meta["ending"])
-            return None
-        chunk = Chunk(tables={}, **_checked(Chunk, meta))
-        if not earliest <= chunk.start <= chunk.end <= min(chunk.start + CHUNK_TIME, LONGEST_RECORDING):
-            raise DamageError
-        if len(chunk.gaps) > MOST_GAPS or not all(map(str.isdecimal, [*chunk.paths, *chunk.throttled_times])):
-            raise DamageError
-        chunk.tables = _tables(meta["columns"], data, chunk.start, chunk.end)
-        return chunk
+    def _read_header(self, stream: BinaryIO) -> tuple[int, Header]:
+        """From the first frame or, if that is damaged, from a keyframe."""
 
-    def chunks(self, progress: Callable[[float], None] = lambda share: None) -> Iterator[Chunk]:
-        self.damaged, time, size = 0, 0, self.path.stat().st_size
+        def keyframe_offsets() -> Iterator[int]:
+            yield from self._keyframes[:KEYFRAMES_TRIED]
+
+        for offset in chain([FIRST_FRAME], keyframe_offsets()):
+            with suppress(*DAMAGE, StopIteration):
+                meta, _ = frames.unpack(next(frames.read_frames(stream, offset)).payload)
+                if (version := schema.checked(meta["format"], int)) > schema.FORMAT_VERSION:
+                    raise CgtraceError(f"{self.path} has format {version}, from a newer cgtrace; upgrade to read it")
+                return version, schema.header_from(meta)
+        raise CgtraceError(f"the header of {self.path} is cut short or damaged; copy the file again")
+
+    @cached_property
+    def _keyframes(self) -> list[int]:
+        """Their offsets. With no index, the frames are hopped over one by one."""
+        if self._ending:
+            return self._ending.keyframes
+        with self.path.open("rb", buffering=0) as stream:
+            hopped = frames.read_frames(stream, FIRST_FRAME, with_payloads=False)
+            return [frame.offset for frame in hopped if frame.kind == Kind.KEYFRAME]
+
+    def _read_keyframe(self, offset: int) -> Keyframe | None:
+        with self.path.open("rb") as stream, suppress(*DAMAGE, StopIteration):
+            return Keyframe.of(next(frames.read_frames(stream, offset)).payload)
+        return None
+
+    def _keyframe_before(self, time: int) -> tuple[int, Keyframe] | None:
+        def time_of(offset: int) -> int:
+            """A damaged one seems too late, which errs toward reading more."""
+            return keyframe.time if (keyframe := self._keyframe_at(offset)) else LONGEST_TIME
+
+        later = bisect_right(self._keyframes, time, key=time_of)
+        keyframe = self._keyframe_at(self._keyframes[later - 1]) if later else None
+        return (self._keyframes[later - 1], keyframe) if keyframe and keyframe.time <= time else None
+
+    def _mended(self, chunk: Chunk, offset: int, missing_since: int) -> Chunk:
+        """For a chunk that follows damage: marks the gap, and takes what was described in it from a keyframe."""
+        if chunk.start > missing_since:
+            chunk.gaps.append((missing_since, chunk.start))
+        # The one just before the chunk serves if it is of the same moment.
+        first = max(bisect_left(self._keyframes, offset) - 1, 0) if self.format > 1 else 0
+        nearby = map(self._keyframe_at, self._keyframes[first : first + KEYFRAMES_TRIED] if self.format > 1 else ())
+        keyframe = next((each for each in nearby if each and each.time >= chunk.start), None)
+        return keyframe.restated_in(chunk) if keyframe else chunk
+
+    def _chunks(self, offset: int, time: int, progress: Callable[[float], None]) -> Iterator[Chunk]:
+        has_begun = offset > FIRST_FRAME  # the first chunk takes no time, so its loss shows as no gap
         with self.path.open("rb") as stream:
-            stream.seek(self._body)
-            for payload in frames.payloads(stream):
-                try:
-                    chunk = self._chunk(payload or b"", time)
-                except DAMAGE:
-                    self.damaged += 1
+            for frame in frames.read_frames(stream, offset):
+                if frame.kind != Kind.PLAIN or frame.offset == FIRST_FRAME:
                     continue
-                if chunk:
-                    if chunk.start > time:
-                        chunk.gaps.append((time, chunk.start))
-                    time = chunk.end
-                    progress(stream.tell() / size)
-                    yield chunk
-        self._is_cut = not self.ending
+                try:
+                    meta, data = frames.unpack(frame.payload)
+                    if "ending" in meta:
+                        self._reason = str(meta["ending"])
+                        continue
+                    chunk = schema.chunk_from(meta, data, time)
+                except DAMAGE:
+                    self._damaged += 1
+                    continue
+                follows_damage = chunk.start > time or (chunk.end > 0 and not has_begun)
+                chunk = self._mended(chunk, frame.offset, time) if follows_damage else chunk
+                time, has_begun = chunk.end, True
+                progress((frame.offset - offset) / (self._size - offset))
+                yield chunk
+        self._is_cut = not self._reason
+
+    def chunks(self, since: int = 0, progress: Callable[[float], None] = lambda share: None) -> Iterator[Chunk]:
+        """All from `since` on, and as few before it as the keyframes allow."""
+        self._damaged = 0
+        if self.format == 1:
+            yield from format1.migrated(self._chunks(FIRST_FRAME, 0, progress))
+        elif since > 0 and (found := self._keyframe_before(since)):
+            offset, keyframe = found
+            yield keyframe.restated_in(Chunk(keyframe.time, keyframe.time, NO_RECORDS))
+            yield from self._chunks(offset, keyframe.time, progress)
+        else:
+            yield from self._chunks(FIRST_FRAME, 0, progress)
 
     def notes(self) -> list[str]:
-        """What was wrong with the part of the file that has been read."""
+        """What a reader should know about the file, as far as it has been read."""
         notes = ["The recording is incomplete: it was cut short, and is read up to the cut."] * self._is_cut
-        if self.damaged:
-            notes.append(f"Skipped {counted(self.damaged, 'damaged chunk')} of the recording.")
+        if self._damaged:
+            notes.append(f"Skipped {counted(self._damaged, 'damaged chunk')} of the recording.")
+        if self._reason and self._reason != STOPPED:
+            notes.append(f"The recording ended because {self._reason}.")
         return notes

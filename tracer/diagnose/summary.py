@@ -1,0 +1,147 @@
+"""Puts the evidence, the verdict and the findings together as the summary."""
+
+import numpy as np
+
+from tracer.arrays import runs, tables
+from tracer.diagnose import findings
+from tracer.diagnose.verdict import diagnose, show_listeners
+from tracer.host.containers import short_name
+from tracer.measure.evidence import Evidence
+from tracer.measure.ports import Listener
+from tracer.measure.ranking import largest
+from tracer.measure.usage import NO_WAITS
+from tracer.model.records import BPF_SCHEDULER
+from tracer.model.sched import NO_GROUP
+from tracer.model.summary import (
+    Burst,
+    Host,
+    Neighbour,
+    Port,
+    SocketRequests,
+    Spender,
+    Summary,
+    ThreadFigures,
+    TracedCgroup,
+    Verdict,
+)
+from tracer.model.table import UNKNOWN
+from tracer.units import US, counted, show_time
+
+WORST_BURSTS = 10
+LISTED_NAMES = 20
+NAMES_IN_A_NOTE = 3
+
+
+def _cgroups(evidence: Evidence) -> list[TracedCgroup]:
+    bursts, usage, found = evidence.bursts, evidence.usage, []
+    stalled, counts = (runs.totals(bursts.group, each) for each in (bursts.length, np.ones(len(bursts))))
+    for group in evidence.listed_groups:
+        limits, path = evidence.limits(group), evidence.path(group)
+        cgroup = TracedCgroup(
+            path=path,
+            name=short_name(path),
+            quota_us=limits.quota // US or None,
+            period_us=limits.period // US or None,
+            burst_us=limits.burst // US if limits.quota else None,
+            shares=limits.shares or None,
+            cpu_ns=usage.cpu[group],
+            average_use=evidence.average_use(group),
+            throttled_ns=usage.throttled[group],
+            stalled_ns=stalled.get(group, 0),
+            bursts=counts.get(group, 0),
+            runqueue_ns=usage.runqueue.get(group, NO_WAITS),
+            cpu_stat_check=evidence.checks.get(group),
+        )
+        found.append(cgroup)
+    return found
+
+
+def _threads(evidence: Evidence) -> list[ThreadFigures]:
+    return [
+        ThreadFigures(thread.tid, thread.pid, thread.comm, evidence.path(thread.group), policy, *times)
+        for thread, times, policy in sorted(evidence.threads.of_target, key=lambda each: -each.times.running)
+    ]
+
+
+def _worst_bursts(evidence: Evidence) -> list[Burst]:
+    bursts = evidence.published_bursts()
+    worst = tables.take(bursts, np.lexsort((-bursts.length, -bursts.delayed))[:WORST_BURSTS])
+    return [
+        Burst(evidence.path(group), start, end, None if delayed == UNKNOWN else delayed)
+        for group, start, end, delayed in tables.rows(worst.group, worst.start, worst.end, worst.delayed)
+    ]
+
+
+def _port(listener: Listener) -> Port:
+    is_paired = not listener.is_multiplexed
+    return Port(
+        transport=listener.transport,
+        port=listener.port,
+        multiplexed=listener.is_multiplexed,
+        untimed=listener.is_untimed,
+        requests=listener.answered.figures() if is_paired and listener.answered.count else None,
+        unread=listener.unread.figures() if not is_paired and listener.unread.count else None,
+        unanswered=listener.unanswered if is_paired and not listener.is_untimed else None,
+        streams=listener.streams,
+        dropped=listener.dropped,
+    )
+
+
+def _socket_requests(evidence: Evidence, ports: list[Port]) -> SocketRequests | None:
+    if not evidence.requests.count:
+        return None
+    return SocketRequests(**vars(evidence.requests.figures()), unanswered=sum(each.unanswered or 0 for each in ports))
+
+
+def _notes(evidence: Evidence, cgroups: list[TracedCgroup]) -> list[str]:
+    notes = [f"Not traced: {feature}, because {why}." for feature, why in evidence.header.missing.items()]
+    if (untimed := evidence.ports.untimed()) and not evidence.logged:
+        fix = "To time it, pass the load tool's log with --requests."
+        notes.append(f"Data arrived on {show_listeners(untimed)} and was not timed. {fix}")
+    for policy, threads in evidence.exempt_threads().items():
+        names = ", ".join(sorted({thread.comm for thread in threads})[:NAMES_IN_A_NOTE])
+        real_time = "Real-time throttling, as by cpu.rt_runtime_us or kernel.sched_rt_runtime_us,"
+        other = "Throttling by the BPF scheduler" if policy == BPF_SCHEDULER else real_time
+        notes.append(
+            f"{counted(len(threads), 'thread')} ({names}) ran under {policy}, where the kernel does not apply CPU "
+            f"limits. {other} is not measured, and counts as run-queue time."
+        )
+    for cgroup in cgroups:
+        if (check := cgroup.cpu_stat_check) and not check.agrees:
+            traced, kernel = show_time(check.traced_ns), show_time(check.kernel_ns)
+            notes.append(f"The trace has {traced} of throttles for {cgroup.name}, but cpu.stat grew by {kernel}.")
+    if undescribed := evidence.usage.undescribed:
+        notes.append(
+            f"Left out {show_time(undescribed)} of threads whose descriptions are missing, and their requests."
+        )
+    if forgotten := evidence.threads.forgotten:
+        notes.append(f"{counted(forgotten, 'brief thread')} count toward their cgroups but are not listed.")
+    return evidence.notes + notes
+
+
+def summarise(evidence: Evidence) -> Summary:
+    diagnosis, header, cgroups = diagnose(evidence), evidence.header, _cgroups(evidence)
+    ports = [_port(each) for each in sorted(evidence.ports.listeners, key=lambda each: -each.answered.count)]
+    # Nested limits would count the same CPU time twice, so one group speaks for all.
+    spent_in = diagnosis.culprit or max(evidence.spending, key=evidence.usage.throttled.__getitem__, default=NO_GROUP)
+    spenders = largest(evidence.spending_of(spent_in).by_name, LISTED_NAMES)
+    neighbours = largest(evidence.neighbours.delays, LISTED_NAMES)
+    culprit = None if diagnosis.culprit is None else evidence.path(diagnosis.culprit)
+    return Summary(
+        target=header.target,
+        host=Host(header.host, header.kernel, header.cpus, header.cgroup_version),
+        loader=header.loader,
+        duration_ns=evidence.duration,
+        switches=evidence.usage.switches,
+        lost_events=evidence.lost,
+        unseen_ns=evidence.unseen,
+        verdict=Verdict(diagnosis.cause, culprit, diagnosis.text, findings.find(evidence, diagnosis)),
+        notes=_notes(evidence, cgroups),
+        cgroups=cgroups,
+        worst_bursts=_worst_bursts(evidence),
+        threads=_threads(evidence),
+        spenders=[Spender(comm, evidence.path(group), cpu) for (comm, group), cpu in spenders],
+        neighbours=[Neighbour(comm, evidence.path(group), delay) for (comm, group), delay in neighbours],
+        requests=evidence.logged.figures if evidence.logged else _socket_requests(evidence, ports),
+        ports=ports,
+    )

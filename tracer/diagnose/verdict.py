@@ -1,0 +1,107 @@
+"""The main cause of the tail, in plain words."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tracer.measure.evidence import Evidence
+from tracer.measure.latencies import shares_of
+from tracer.measure.ports import Listener
+from tracer.model.records import BPF_SCHEDULER
+from tracer.model.requests import Parts
+from tracer.model.summary import Cause
+from tracer.units import MS, show_cpus, show_share, show_time
+
+# Waiting can be cured by a setting, so it is named even where the server's own work is the larger part.
+NOTABLE_SHARE = 0.2
+NOTABLE_TIME = MS  # less than this is not worth anyone's attention, whatever its share
+NEGLIGIBLE_SHARE = 0.05  # less throttling than this is not mentioned
+DOING = {
+    "throttled": "CPU throttling",
+    "runqueue": "waiting for a busy CPU",
+    "running": "the server's own work on the CPU",
+    "blocked": "time asleep, on I/O, a lock or another service",
+}
+NEVER_RAN = "The target never ran. Put it under load while you trace."
+UNDESCRIBED = (
+    "The cause is not known: the records that say which cgroups the target's threads were in are missing or damaged. "
+    "Copy the file again, or record again."
+)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    culprit: int | None  # the group whose limit bit, when that is the cause
+    times: Parts[float]  # of the average request in the tail or, with no requests, the threads' runnable time
+    text: str
+
+    @property
+    def is_throttling_negligible(self) -> bool:
+        return _is_negligible(self.times)
+
+
+def _is_negligible(times: Parts[float]) -> bool:
+    return times.throttled < max(NOTABLE_TIME, NEGLIGIBLE_SHARE * sum(times))
+
+
+def show_listeners(listeners: Iterable[Listener]) -> str:
+    return ", ".join(
+        f"{each.transport} port {each.port}" if each.port else f"{each.transport} sockets" for each in listeners
+    )
+
+
+def _cause(times: Parts[float]) -> Cause:
+    if max(times.throttled, times.runqueue) >= max(NOTABLE_SHARE * sum(times), NOTABLE_TIME):
+        return "throttled" if times.throttled >= times.runqueue else "runqueue"
+    if not sum(times):
+        return "idle"
+    return "running" if times.running >= times.blocked else "blocked"
+
+
+def _about_the_limit(evidence: Evidence, times: Parts[float]) -> str:
+    if not _is_negligible(times):
+        return f"Throttling adds {show_share(shares_of(times).throttled)}."
+    if not any(evidence.limits(group).cpus for group in evidence.listed_groups):
+        return "There is no CPU limit, so more quota will not help."
+    if BPF_SCHEDULER in evidence.exempt_threads():
+        return "Under sched_ext, what the limit does is not measured."
+    return "More quota will not help."
+
+
+def _explain(evidence: Evidence, cause: Cause, culprit: int | None, times: Parts[float]) -> str:
+    if culprit is not None:
+        limit, use = show_cpus(evidence.limits(culprit).cpus), show_share(evidence.average_use(culprit))
+        return f"CPU throttling by {evidence.name(culprit)} (limit {limit}, average use {use})."
+    text = f"{DOING[cause]}. {_about_the_limit(evidence, times)}"
+    if cause in ("running", "blocked") and times.runqueue > times.named()[cause]:
+        text += f" Waiting for a CPU takes more, but only {show_time(times.runqueue)}."
+    return text
+
+
+def _why_no_requests(evidence: Evidence) -> str:
+    if untimed := evidence.ports.untimed():
+        return f"Data arrived on {show_listeners(untimed)} and was not timed"
+    return "Requests could not be traced" if "requests" in evidence.header.missing else "No requests were seen"
+
+
+def diagnose(evidence: Evidence) -> Diagnosis:
+    requests, unread, usage = evidence.requests, evidence.ports.unread(), evidence.usage
+    # A few scrapes of a side port do not speak for a multiplexed main one.
+    measured = requests if evidence.logged or requests.count >= unread.count else unread
+    times: Parts[float] = measured.tail() if measured.count else usage.target
+    if usage.undescribed > sum(usage.target):
+        return Diagnosis("unknown", None, times, UNDESCRIBED)
+    if (cause := _cause(times)) == "idle":
+        return Diagnosis(cause, None, times, NEVER_RAN)
+    share = show_share(shares_of(times).named()[cause])
+    if measured.count:
+        p99, held_by = show_time(measured.p99), measured.tail_held_by()
+        opening = f"p99 is {p99}" if measured is requests else f"Arriving data sat unread for {p99} at p99"
+        opening += f", and {share} of the tail is"
+    else:
+        opening, held_by = (
+            f"{_why_no_requests(evidence)}; {share} of the target's runnable time is",
+            usage.target_held_by,
+        )
+    culprit = max(held_by, key=held_by.__getitem__, default=None) if cause == "throttled" else None
+    return Diagnosis(cause, culprit, times, f"{opening} {_explain(evidence, cause, culprit, times)}")

@@ -1,0 +1,64 @@
+"""Takes steps in, and gives the evidence out at any time."""
+
+from tracer.measure.bursts import BurstTally
+from tracer.measure.crosscheck import CrossCheck
+from tracer.measure.evidence import Evidence
+from tracer.measure.neighbours import NeighbourTally
+from tracer.measure.ports import PortTally
+from tracer.measure.spenders import SpenderTally
+from tracer.measure.threads import ThreadTally, spell_times
+from tracer.measure.usage import UsageTally
+from tracer.model.trace import Header
+from tracer.reconstruct.reconstruction import Step
+from tracer.units import LONGEST_TIME
+
+
+class Measures:
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._threads, self._usage, self._bursts = ThreadTally(), UsageTally(), BurstTally()
+        self._spenders, self._neighbours = SpenderTally(self._threads.name), NeighbourTally()
+        self._crosscheck, self._ports = CrossCheck(), PortTally()
+        self._lost = 0
+        self._idle: list[tuple[int, dict[int, int]]] = []  # the first reading and the latest
+
+    def add(self, step: Step) -> None:
+        self._latest, chunk, times = step, step.chunk, spell_times(step)
+        self._threads.add(step, times)
+        self._usage.add(step, times)
+        self._bursts.add(step.sched.held)
+        self._bursts.blame(step.served.delays)
+        for tally in (self._spenders, self._neighbours, self._crosscheck, self._ports):
+            tally.add(step)
+        if any(
+            end >= step.start and start < max(step.end, 1) for start, end in [(chunk.start, chunk.end), *chunk.gaps]
+        ):
+            self._lost += chunk.lost
+        if chunk.idle_times and step.start <= chunk.end <= step.end:
+            self._idle[1:] = [(chunk.clock[0], chunk.idle_times)]
+
+    def _idle_shares(self) -> dict[int, float]:
+        if len(self._idle) < 2:
+            return {}
+        (start, before), (end, after) = self._idle
+        return {cpu: (after[cpu] - before[cpu]) / max(end - start, 1) for cpu in after if cpu in before}
+
+    def evidence(self, bursts_since: int = -LONGEST_TIME) -> Evidence:
+        """As of the last step. A view that asks every second can spare the older bursts."""
+        step = self._latest
+        return Evidence(
+            header=self._header,
+            start=step.start,
+            end=step.end,
+            gaps=step.gaps,
+            lost=self._lost,
+            cgroups=step.cgroups,
+            threads=self._threads.result(step.start, step.end, step.gaps),
+            usage=self._usage.result(step.cgroups),
+            bursts=self._bursts.result(bursts_since),
+            spending=self._spenders.result(),
+            neighbours=self._neighbours.result(),
+            checks=self._crosscheck.result(),
+            idle_shares=self._idle_shares(),
+            ports=self._ports.result(),
+        )

@@ -1,0 +1,231 @@
+"""What the probes report: a table for each kind of record, in order of time.
+
+Names and numbers here are part of the recording format, and a test holds bpf/records.h to them. A recording that
+lacks a column gives zeros, so choose a new column's meaning such that 0 is what older recordings meant.
+A `tid` is the kernel's own thread id, and a `group` is the low half of a cgroup's id.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from tracer.model.table import Column, Table, TextColumn
+
+
+class State(IntEnum):
+    ASLEEP = 0
+    RUNNABLE = 1
+    GONE = 2
+    RUNNING = 3
+    UNKNOWN = 4  # the records that would tell are missing
+
+
+class Role(IntEnum):
+    NONE = 0  # no longer watched
+    TARGET = 1
+    SHARER = 2  # not the target, but under one of its limits
+
+
+class Policy(IntEnum):
+    """The kernel's numbers for scheduling policies. Batch and idle ones count as normal."""
+
+    NORMAL = 0
+    FIFO = 1
+    RR = 2
+    DEADLINE = 6
+    EXT = 7
+
+
+# The policies that CPU limits do not hold, as reports name them. Their threads are neither charged nor throttled.
+EXEMPT_POLICIES: dict[int, str] = {
+    Policy.FIFO: "SCHED_FIFO",
+    Policy.RR: "SCHED_RR",
+    Policy.DEADLINE: "SCHED_DEADLINE",
+    Policy.EXT: "sched_ext",
+}
+BPF_SCHEDULER = EXEMPT_POLICIES[Policy.EXT]
+
+
+class QueueFlag(IntEnum):
+    THROTTLED = 1
+    RELEASED = 2  # the throttle `stamp`, or with 0 whichever was open, has just ended
+    AGE_IS_LENGTH = 4
+    HAS_TOTAL = 8
+    MAY_BE_EMPTY = 16  # this kernel counts throttles that hold no task
+    HAS_ROUGH_TOTAL = 32  # on a clock that slows down with the CPU
+
+
+class Transport(IntEnum):
+    TCP = 1
+    UDP = 2
+    UNIX = 3
+
+
+@dataclass(frozen=True)
+class RecordTable(Table):
+    ts: Column  # when it happened
+
+
+@dataclass(frozen=True)
+class Switches(RecordTable):
+    """A CPU passes from one thread to another."""
+
+    state: Column  # the State that `prev` is left in; with no `prev`, any but 0 marks the second half of a switch
+    cpu: Column
+    prev: Column  # the tid that leaves; 0 if it is not watched
+    next: Column  # the tid that comes; 0 if it is not watched
+    waker: Column  # the target's thread that woke `next`, or 0
+    waited: Column  # by `next`, since that wake-up
+
+
+@dataclass(frozen=True)
+class Migrations(RecordTable):
+    """A waiting thread moves to another CPU's queue."""
+
+    cpu: Column  # that it leaves
+    tid: Column
+    to_cpu: Column
+
+
+@dataclass(frozen=True)
+class Sightings(RecordTable):
+    """A look at one limited group's run queue on one CPU."""
+
+    flags: Column  # QueueFlags
+    cpu: Column
+    group: Column
+    stamp: Column  # tells one throttle from the next
+    age: Column  # since the throttle began
+    total: Column  # the kernel's count of throttled time so far, this throttle left out
+
+
+@dataclass(frozen=True)
+class Refills(RecordTable):
+    """A period ends, and a group gets its quota anew."""
+
+    throttled: Column  # whether it was, in the period that ends
+    cpu: Column
+    group: Column
+
+
+@dataclass(frozen=True)
+class Holds(RecordTable):
+    """An unwatched thread had the CPU, until `ts`, while the target queued."""
+
+    is_real_time: Column
+    cpu: Column
+    tid: Column
+    group: Column
+    length: Column
+
+
+@dataclass(frozen=True)
+class Names(RecordTable):
+    """A watched thread is renamed, or an unwatched one is introduced."""
+
+    tid: Column
+    comm: TextColumn
+
+
+@dataclass(frozen=True)
+class SocketEvents(RecordTable):
+    """A datagram is queued, or a connection is closed."""
+
+    socket: Column  # its inode number
+
+
+@dataclass(frozen=True)
+class PortEvents(RecordTable):
+    transport: Column
+    port: Column  # 0 for Unix sockets
+
+
+@dataclass(frozen=True)
+class Reads(PortEvents):
+    socket: Column
+    tid: Column
+    bytes: Column  # saturates; 0 for an unseen read or a greeted connection, whose `ts` is that of the answer
+    left: Column  # datagrams still queued; on a stream, later messages that were read with the first
+    unread: Column  # since the data arrived; 0 if that was not seen
+
+
+@dataclass(frozen=True)
+class Sends(PortEvents):
+    socket: Column
+    tid: Column
+    bytes: Column
+    late: Column  # how long ago the last byte really left
+
+
+@dataclass(frozen=True)
+class Drops(PortEvents):
+    """A listen queue or a receive buffer turned clients away."""
+
+    count: Column
+
+
+@dataclass(frozen=True)
+class Replies(RecordTable):
+    """A thread reads the reply to a call that it made to another service."""
+
+    tid: Column
+    length: Column  # from the call to the reply's arrival
+    unread: Column  # from then to the read
+
+
+@dataclass(frozen=True)
+class Descriptions(RecordTable):
+    """A thread is seen for the first time, or has changed."""
+
+    role: Column
+    state: Column  # what it is doing; believed only if that is not known already
+    born: Column  # just forked, so not an earlier owner of this id
+    tid: Column
+    local_tid: Column  # in the tracer's PID namespace; 0 if outside it
+    local_pid: Column
+    group: Column
+    cpu: Column
+    policy: Column
+    comm: TextColumn
+    affinity: TextColumn  # a bit for each allowed CPU, of the first 256
+
+
+@dataclass(frozen=True)
+class Groups(RecordTable):
+    """A cgroup is seen for the first time, or its limits have changed."""
+
+    group: Column
+    parent: Column  # 0 for the root
+    shares: Column  # on v1's scale
+    quota: Column  # 0: unlimited
+    period: Column
+    burst: Column
+    name: TextColumn
+
+
+@dataclass(frozen=True)
+class Removals(RecordTable):
+    """A cgroup is removed."""
+
+    group: Column
+
+
+@dataclass(frozen=True)
+class Records:
+    """The tables under the names that a recording gives them."""
+
+    switch: Switches
+    migrate: Migrations
+    queue: Sightings
+    period: Refills
+    holder: Holds
+    name: Names
+    arrive: SocketEvents
+    read: Reads
+    send: Sends
+    call: Replies
+    close: SocketEvents
+    drops: Drops
+    traffic: PortEvents  # the target takes data from a port, on a kernel where that may go untimed
+    thread: Descriptions
+    group: Groups
+    removal: Removals

@@ -1,0 +1,203 @@
+"""The summary that every report is drawn from. As JSON, it is docs/schemas/summary.schema.json.
+
+None means not measured or, for a limit, that there is none.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from tracer.model.limits import PublishedQuota
+from tracer.model.requests import Parts
+
+Value = TypeVar("Value", covariant=True)
+Cause = Literal["running", "throttled", "runqueue", "blocked", "idle", "unknown"]
+PERCENTILES = ("p50", "p90", "p99", "max")
+
+
+@dataclass(frozen=True)
+class UsualPercentiles(Generic[Value]):
+    p50: Value
+    p90: Value
+    p99: Value
+
+
+@dataclass(frozen=True)
+class Percentiles(UsualPercentiles[Value]):
+    max: Value
+
+    def named(self) -> dict[str, Value]:
+        return dict(zip(PERCENTILES, (self.p50, self.p90, self.p99, self.max), strict=True))
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str  # the rule that fired
+    text: str  # the evidence
+    advice: str  # what to do; it ends with the command, if there is one
+    command: str | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cause: Cause
+    cgroup: str | None  # whose limit bit, when that is the cause
+    text: str
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class LatencyFigures:
+    count: int
+    delayed_by_throttle: int
+    latency_ns: Percentiles[int | None]
+    tail: Parts[float]  # shares of the time of the slowest 1%, and at least the slowest 10
+    overall: Parts[float]  # shares of the time of all
+    mean_ns: Parts[int]
+    tail_mean_ns: Parts[int]
+    around: UsualPercentiles[Parts[float]]  # shares, among the requests near each percentile
+
+
+@dataclass(frozen=True)
+class LabelFigures(LatencyFigures):
+    label: str  # a URL or a name, from a log
+
+
+@dataclass(frozen=True)
+class SocketRequests(LatencyFigures):
+    unanswered: int
+    source: str = "sockets"
+
+
+@dataclass(frozen=True)
+class LoggedRequests(LatencyFigures):
+    source: str  # the log's format
+    clock_offset_ns: int  # added to the log's times
+    clock_offset_is: Literal["given", "estimated", "assumed"]
+    matched: int  # how many are known to be one of the sockets' requests
+    outside: int  # left out, since they lie outside the traced time
+    cut_lines: int  # dropped, since they were cut short
+    labels: list[LabelFigures]
+
+
+@dataclass(frozen=True)
+class Port:
+    transport: str
+    port: int | None  # None for Unix sockets
+    multiplexed: bool  # requests overlap on its connections, so they cannot be timed
+    untimed: bool  # data arrived, and the kernel gave no hook to time it
+    requests: LatencyFigures | None
+    unread: LatencyFigures | None  # if multiplexed: how long data waited to be read
+    unanswered: int | None
+    streams: int  # push streams, which are left out
+    dropped: int  # connection attempts or datagrams that found no room
+
+
+@dataclass(frozen=True)
+class RunqueueFigures:
+    """Waits, with their throttled parts left out."""
+
+    count: int
+    sum: int
+    p50: int | None
+    p99: int | None
+    max: int | None
+
+
+@dataclass(frozen=True)
+class CgroupFigures(PublishedQuota):
+    path: str
+    name: str  # a shorter one, for people
+    quota_us: int | None
+    period_us: int | None
+    burst_us: int | None
+    shares: int | None
+    cpu_ns: int  # its descendants' too
+    average_use: float | None  # as a share of the limit
+    throttled_ns: int  # by its own limit, summed over CPUs
+    stalled_ns: int  # the same in wall-clock time
+    bursts: int
+    runqueue_ns: RunqueueFigures  # its descendants' too
+
+
+@dataclass(frozen=True)
+class CpuStatCheck:
+    kernel_ns: int  # how much cpu.stat's throttled time grew
+    traced_ns: int  # the throttles that ended between the same two readings
+    agrees: bool
+
+
+@dataclass(frozen=True)
+class TracedCgroup(CgroupFigures):
+    cpu_stat_check: CpuStatCheck | None
+
+
+@dataclass(frozen=True)
+class Burst:
+    cgroup: str
+    start_ns: int
+    end_ns: int
+    requests_delayed: int | None
+
+
+@dataclass(frozen=True)
+class ThreadFigures:
+    tid: int | None  # None outside the tracer's PID namespace
+    pid: int | None
+    comm: str
+    cgroup: str
+    exempt_policy: str | None  # one that it ran under and that CPU limits do not hold
+    running_ns: int
+    throttled_ns: int
+    runqueue_ns: int
+    blocked_ns: int
+
+    @property
+    def parts(self) -> Parts[int]:
+        return Parts(self.running_ns, self.throttled_ns, self.runqueue_ns, self.blocked_ns)
+
+
+@dataclass(frozen=True)
+class Spender:
+    comm: str
+    cgroup: str
+    cpu_ns: int  # in the periods that throttled
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    comm: str
+    cgroup: str
+    delay_ns: int  # for which it had the CPU while the target queued
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    kernel: str
+    cpus: int
+    cgroup_version: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    schema: str = "cgtrace.summary/1"
+    target: str
+    host: Host
+    loader: str
+    duration_ns: int
+    switches: int
+    lost_events: int
+    unseen_ns: int  # how much of the duration lies in gaps
+    verdict: Verdict
+    notes: list[str]
+    cgroups: list[TracedCgroup]  # the target's, and every ancestor with a limit
+    worst_bursts: list[Burst]
+    threads: list[ThreadFigures]  # the target's, the busiest first
+    spenders: list[Spender]
+    neighbours: list[Neighbour]
+    requests: SocketRequests | LoggedRequests | None
+    ports: list[Port]
+
+    @property
+    def seen_ns(self) -> int:
+        return self.duration_ns - self.unseen_ns
