@@ -6,15 +6,21 @@
 #include "common.h"
 #include "maps.h"
 #include "compat/fields.h"
+#include "compat/tasks.h"
 #include "emit.h"
 #include "sched/threads.h"
 #include "sched/throttles.h"
 #include "sched/scheduler.h"
+#include "sched/wakers.h"
 #include "net/table.h"
 #include "net/kinds.h"
+#include "net/tiers.h"
+#include "net/messages.h"
 #include "net/calls.h"
 #include "net/arrivals.h"
 #include "net/sockets.h"
+#include "net/connections.h"
+#include "net/backlog.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -29,8 +35,8 @@ TRACEPOINT(sched_process_fork, on_fork(ctx, ARG(0), ARG(1)))
 TRACEPOINT(sched_process_exit, on_exit(ctx, ARG(0)))
 TRACEPOINT(task_rename, on_rename(ctx, ARG(0), ARG(1)))
 TRACEPOINT(cgroup_rmdir, on_cgroup_removed(ctx, ARG(0)))
-TRACEPOINT(hrtimer_expire_entry, on_timer_entry(ctx, ctx[0]))
-TRACEPOINT(hrtimer_expire_exit, on_timer_exit(ctx, ctx[0]))
+TRACEPOINT(hrtimer_expire_entry, (mark_timer(true), on_timer_entry(ctx, ctx[0])))
+TRACEPOINT(hrtimer_expire_exit, (mark_timer(false), on_timer_exit(ctx, ctx[0])))
 TRACEPOINT(sk_data_ready, on_data_ready(ctx, ARG(0)))
 TRACEPOINT(sock_recv_length, on_read(ctx, ARG(0), ctx[1], ctx[2]))
 TRACEPOINT(sock_send_length, on_send(ctx, ARG(0), ctx[1], false))
@@ -42,6 +48,14 @@ SEC("iter/task") int census(struct bpf_iter__task *ctx)
 	struct task_struct *task = LOAD(ctx, task);
 
 	return task ? on_census(ctx, task) : 0;
+}
+
+SEC("iter/task_file") int open_files(struct bpf_iter__task_file *ctx)
+{
+	struct task_struct *task = LOAD(ctx, task);
+	struct file *file = LOAD(ctx, file);
+
+	return task && file ? on_open_file(task, file) : 0;
 }
 
 /*

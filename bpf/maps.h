@@ -5,7 +5,15 @@
 enum {
 	QUEUE_SLOTS = 256,
 	RECENT_HOLDERS = 32,
+	TID_BITS = 24,
+	TID_MASK = (1 << TID_BITS) - 1,
 };
+
+/* What net/messages.h finds besides the flags that are recorded. */
+enum { MESSAGE_STATUS_LINE = 64, MESSAGE_INTERIM = 128 };
+
+/* How a system call names the bytes that it reads or sends. */
+enum { BUFFER_UNKNOWN, BUFFER_PLAIN, BUFFER_VECTOR, BUFFER_MESSAGE };
 
 struct any_record {
 	u64 words[RECORD_SIZE / 8];
@@ -22,7 +30,7 @@ struct thread_slot {
 	u64 woke_at; /* or was preempted; UNTIMED where schedstat has the time */
 	u64 delay;
 	u64 stamped_at;
-	u32 waker;
+	u32 waker; /* with a cause above TID_BITS */
 	u32 tid;
 };
 
@@ -44,6 +52,11 @@ struct cpu_state {
 	u32 running; /* the watched thread on this CPU */
 	u32 running_role;
 	u64 running_stack;
+	u8 in_timer;
+	u8 delivery; /* a socket has just got data, so the next wake-up has this cause */
+	u8 delivery_is_remote;
+	u32 delivery_peer;
+	u32 socket_count;
 	u64 address_origin; /* what ADDRESS counts from */
 	u64 switched_at; /* on the queue's clock */
 	u64 stamped_at;
@@ -77,6 +90,17 @@ struct known_group {
 	u32 limits_target;
 };
 
+/* How far a connection has got in a protocol that net/messages.h knows. */
+struct conversation {
+	u8 protocol;
+	u8 looks; /* at messages that were of none */
+	u8 is_greeting; /* still in the handshake or login */
+	u8 has_replied;
+	u8 has_finished; /* this and the next two are for TLS */
+	u8 may_hold_request;
+	u8 alert_follows;
+};
+
 struct socket_state {
 	u64 arrived_at; /* of the oldest unread data */
 	u64 taken_at; /* when data arrived that is gone without a read being seen */
@@ -89,17 +113,34 @@ struct socket_state {
 	u32 sequence; /* TCP: where that data ends. MPTCP: where it starts */
 	u32 written; /* TCP: how far the server had written when that data arrived */
 	u32 taken_written; /* the same for `taken_at` */
-	u32 peer; /* Unix: the id of the other end */
-	u32 id; /* set once the target has served it */
+	u32 written_at_hang_up;
+	u32 peer; /* Unix: the inode of the other end. Outbound: the peer's id */
+	u32 id; /* in records. It has one before it is accepted, and unlike its address that is no secret */
+	u32 inode; /* set once the target has used it */
+	u32 caller; /* outbound: the thread that sent the call */
+	u32 replier; /* and the watched one that delivered the reply */
 	u32 drops;
 	u8 transport; /* 0 for an outbound socket */
 	u8 is_client;
 	u8 shows_reads; /* a read hook has fired for it */
+	u8 is_recorded; /* the target has used it, or listens on its port */
+	u8 is_port_checked;
+	u8 has_hung_up;
+	u8 is_inner; /* the other end is the target's too */
+	u8 tier_checks;
+	struct conversation talk;
 };
 
+/* For a Unix listener: where the kernel keeps its name, and that name's length. */
 struct served_port {
 	u64 network;
 	u64 port;
+};
+
+struct backlog {
+	u64 count;
+	u64 link;
+	struct arrive_record records[BACKLOG_RECORDS];
 };
 
 MAP(settings, array, u32, struct settings, 1);
@@ -111,3 +152,7 @@ MAP(members, hash, u32, u32, 32768);
 MAP(groups, lru_hash, u32, struct known_group, 16384);
 MAP(sockets, lru_hash, u64, struct socket_state, 131072);
 MAP(ports, lru_hash, struct served_port, u64, 4096); /* when its traffic was last reported */
+MAP(own_connections, lru_hash, u64, u32, 65536);
+MAP(peers, lru_hash, u32, u64, 4096); /* when it was last named */
+MAP(peer_records, percpu_array, u32, struct peer_record, 1);
+MAP(backlog, array, u32, struct backlog, 1);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * What the probes and Python exchange. tracer/capture/layouts.py reads this file, so
- * keep to one plain field per line and leave no implicit padding.
+ * keep to one field per line, let bit fields fill their word, and leave no implicit padding.
  *
  * tracer/model/records.py has the same names and values, which are part of the recording format.
  * Times are CLOCK_MONOTONIC nanoseconds, thread ids are the kernel's own, and
@@ -32,6 +32,8 @@ enum {
 	KIND_CALL = 15,
 	KIND_TRAFFIC = 16,
 	KIND_REMOVAL = 17,
+	KIND_OUTSIDER = 18,
+	KIND_PEER = 19,
 };
 
 /* What a thread does after a switch, or is doing when first seen. */
@@ -73,6 +75,26 @@ enum {
 	SOCKET_UNIX = 3,
 };
 
+/* What ended a sleep, if no watched thread did. */
+enum {
+	CAUSE_UNKNOWN = 0,
+	CAUSE_TIMER = 1,
+	CAUSE_CLIENT = 2,
+	CAUSE_PEER = 3,
+	CAUSE_THREAD = 4,
+	CAUSE_DISK = 5,
+	CAUSE_MEMORY = 6,
+	CAUSE_FREEZER = 7,
+};
+
+enum {
+	MESSAGE_INNER = 1,
+	MESSAGE_HTTP = 2,
+	MESSAGE_HANDSHAKE = 4,
+	MESSAGE_GOODBYE = 8,
+	MESSAGE_TOO_LATE = 16,
+};
+
 /* `prev` or `next` is 0 where that thread is not watched. With a `state` but no `prev`, that left in an earlier record. */
 struct switch_record {
 	u64 ts;
@@ -81,7 +103,8 @@ struct switch_record {
 	u16 cpu;
 	u32 prev;
 	u32 next;
-	u32 waker; /* the watched thread that woke next */
+	u32 waker : 24; /* the watched thread that woke next; with a cause, the outsider or the peer */
+	u32 cause : 8;
 	u64 waited; /* by next, since that wake-up */
 };
 
@@ -132,6 +155,18 @@ struct holder_record {
 	u64 length;
 };
 
+/* An unwatched thread ends a long sleep. */
+struct outsider_record {
+	u64 ts;
+	u8 kind;
+	u8 _a;
+	u16 _b;
+	u32 tid;
+	u32 group;
+	u32 local_pid;
+	u64 _d;
+};
+
 struct name_record {
 	u64 ts;
 	u8 kind;
@@ -141,15 +176,15 @@ struct name_record {
 	char comm[16];
 };
 
-/* A datagram is queued. Streams carry their arrival in the read. */
+/* A datagram is queued, or data on a stream that had none. */
 struct arrive_record {
 	u64 ts;
 	u8 kind;
-	u8 _a;
-	u16 _b;
+	u8 transport;
+	u16 port;
 	u32 socket;
-	u64 _c;
-	u64 _d;
+	u64 flags;
+	u64 _a;
 };
 
 struct read_record {
@@ -161,7 +196,8 @@ struct read_record {
 	u32 tid;
 	u16 bytes; /* saturates; 0 for an unseen read or a greeted connection, whose `ts` is that of the answer */
 	u16 left; /* datagrams still queued; on a stream, later messages read with the first */
-	u64 unread; /* since the data arrived; 0 if that was not seen */
+	u64 unread : 56; /* since the data arrived; 0 if that was not seen */
+	u64 flags : 8;
 };
 
 struct send_record {
@@ -172,25 +208,27 @@ struct send_record {
 	u32 socket;
 	u32 tid;
 	u32 bytes;
-	u64 late; /* how long ago the last byte really left */
+	u64 late : 56; /* how long ago the last byte really left */
+	u64 flags : 8;
 };
 
 /* A thread reads another service's reply. */
 struct call_record {
 	u64 ts;
-	u8 kind;
-	u8 _a;
-	u16 _b;
-	u32 tid;
-	u64 length; /* from the call to the reply's arrival */
-	u64 unread;
+	u32 kind : 8;
+	u32 tid : 24;
+	u32 peer;
+	u64 length : 40; /* from the call to the reply's arrival */
+	u64 caller : 24;
+	u64 unread : 40;
+	u64 replier : 24;
 };
 
 struct close_record {
 	u64 ts;
 	u8 kind;
-	u8 _a;
-	u16 _b;
+	u8 may_send; /* one end has hung up, and an answer may still follow */
+	u16 has_unread;
 	u32 socket;
 	u64 _c;
 	u64 _d;
@@ -229,7 +267,19 @@ struct removal_record {
 	u64 _d;
 };
 
-/* The two records below are rare and long, and travel outside batches. */
+/* The three records below are rare and long, and travel outside batches. */
+
+/* A service that the target calls. */
+struct peer_record {
+	u64 ts;
+	u8 kind;
+	u8 family;
+	u16 port;
+	u32 peer;
+	u32 group;
+	u32 local_pid;
+	char address[112];
+};
 
 struct thread_record {
 	u64 ts;
@@ -273,6 +323,7 @@ struct batch_header {
 
 enum {
 	MAX_CPUS = 8192,
+	BACKLOG_RECORDS = 16384,
 };
 
 /* Only Python writes these. */
@@ -282,7 +333,7 @@ struct settings {
 	u32 own_pid;
 	u32 target_group;
 	u32 target_is_unified;
-	u32 _a;
+	u32 cpus; /* one more than the highest possible number */
 };
 
 /* Only the probes write these. */

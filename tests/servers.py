@@ -20,7 +20,7 @@ http {{
     gzip on; gzip_types *; gzip_comp_level 9; gzip_http_version 1.0;
     server {{
         listen 127.0.0.1:{port} {listen};
-        ssl_certificate cert.pem; ssl_certificate_key key.pem;
+        ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.2 TLSv1.3;
         location /large {{ gzip off; }}
         location /proxy {{ proxy_pass http://127.0.0.1:{upstream}; }}
     }}
@@ -50,6 +50,11 @@ def listening(server, port):
     return server
 
 
+def certificate(directory):
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
+    run("openssl", "req", "-x509", *key, "-out", "cert.pem", "-subj", "/CN=localhost", cwd=directory)
+
+
 def nginx(lab, cgroup, workers=1, listen="", upstream=1):
     """/page takes about a millisecond to compress."""
     needs("nginx")
@@ -57,8 +62,7 @@ def nginx(lab, cgroup, workers=1, listen="", upstream=1):
     (directory / "nginx.conf").write_text(NGINX.format(workers=workers, port=port, listen=listen, upstream=upstream))
     (directory / "page").write_text(" ".join(f"word{chance.randrange(300)}" for _ in range(2000)))
     (directory / "large").write_bytes(bytes(24 << 20))
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
-    run("openssl", "req", "-x509", *key, "-out", "cert.pem", "-subj", "/CN=localhost", cwd=directory)
+    certificate(directory)
     server = listening(lab.spawn(["nginx", "-p", directory, "-c", "nginx.conf", "-e", "error.log"], cgroup), port)
     wait_until(lambda: len(cgroup.pids()) > workers, "the workers start")
     server.url = f"{'https' if 'ssl' in listen else 'http'}://127.0.0.1:{port}"

@@ -41,6 +41,10 @@ def show_time(ns: float | None) -> str:
     return "<1 µs" if ns else "0"
 
 
+def show_bound(ns: float | None, is_lower_bound: bool) -> str:
+    return "≥ " * (is_lower_bound and ns is not None) + show_time(ns)
+
+
 def show_share(share: float | None) -> str:
     return "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 

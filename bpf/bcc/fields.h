@@ -39,6 +39,14 @@ INLINE void read_limits(struct cgroup_subsys_state *css, struct limits *limits)
 
 #define watch_timers(css, id)
 
+/* These need a helper that takes BTF, or bit fields. */
+#define is_outside_system_call() false
+#define is_frozen(task) false
+#define waits_for_disk(task) false
+#define lacks_memory(task) PEEK(task, reclaim_state)
+
+#define NAMES_OUTSIDERS false /* with everything inlined, that would double the time to compile */
+
 /* A bit field has no address, so it is read from a copy. */
 INLINE u8 socket_locks(struct sock *sk)
 {
@@ -49,6 +57,9 @@ INLINE u8 socket_locks(struct sock *sk)
 
 #define socket_drops(sk) ((u32)PEEK(sk, sk_drops.counter))
 #define SOCKET_LOCKS(sk) socket_locks(sk)
+#define PEEK_SOCKET_LOCKS(sk) socket_locks(sk)
+#define UNIX_PATH(address) ((address)->name[0].sun_path)
+#define network_card_of(sk) 0
 #define AS_TCP(sk) ((struct tcp_sock *)(sk))
 #define HAS_UNIX_SOCKETS true
 #define HAS_IPV6 true

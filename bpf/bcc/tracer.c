@@ -13,11 +13,15 @@
 #include "sched/threads.h"
 #include "bcc/throttles.h"
 #include "sched/scheduler.h"
+#include "sched/wakers.h"
 #include "net/table.h"
 #include "net/kinds.h"
+#include "net/tiers.h"
+#define message_flags(...) 0
 #include "net/calls.h"
 #include "net/arrivals.h"
 #include "net/sockets.h"
+#include "net/connections.h"
 #include "bcc/sockets.h"
 
 #define ARG(n) ((void *)((u64 *)ctx)[n])
@@ -30,6 +34,8 @@ int sched_process_fork(void *ctx) { return on_fork(ctx, ARG(0), ARG(1)); }
 int sched_process_exit(void *ctx) { return on_exit(ctx, ARG(0)); }
 int task_rename(void *ctx) { return on_rename(ctx, ARG(0), ARG(1)); }
 int cgroup_rmdir(void *ctx) { return on_cgroup_removed(ctx, ARG(0)); }
+int hrtimer_expire_entry(void *ctx) { return mark_timer(true), 0; }
+int hrtimer_expire_exit(void *ctx) { return mark_timer(false), 0; }
 int sk_data_ready(void *ctx) { return on_data_ready(ctx, ARG(0)); }
 int sock_recv_length(void *ctx) { return on_read(ctx, ARG(0), NUMBER(1), NUMBER(2)); }
 int sock_send_length(void *ctx) { return on_send(ctx, ARG(0), NUMBER(1), false); }

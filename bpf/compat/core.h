@@ -28,9 +28,12 @@ static u32 (*const bpf_get_smp_processor_id)(void) = (void *)8;
 static u64 (*const bpf_get_current_pid_tgid)(void) = (void *)14;
 static long (*const bpf_perf_event_output)(void *, void *, u64, void *, u64) = (void *)25;
 static u64 (*const bpf_get_current_task)(void) = (void *)35;
+static long (*const bpf_probe_read_user)(void *, u32, const void *) = (void *)112;
 static long (*const bpf_probe_read_kernel)(void *, u32, const void *) = (void *)113;
 static long (*const bpf_probe_read_kernel_str)(void *, u32, const void *) = (void *)115;
 static struct tcp_sock *(*const bpf_skc_to_tcp_sock)(void *) = (void *)137;
+static struct task_struct *(*const bpf_get_current_task_btf)(void) = (void *)158;
+static struct pt_regs *(*const bpf_task_pt_regs)(struct task_struct *) = (void *)175;
 
 enum { MAP_hash = 1, MAP_array = 2, MAP_percpu_array = 6, MAP_lru_hash = 9 };
 

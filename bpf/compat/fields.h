@@ -152,9 +152,16 @@ INLINE u32 socket_drops(struct sock *sk)
 
 /* A bit field. So were the type and protocol until bf9765145b85 ("sock: Make sk_protocol a 16-bit value"), 5.6. */
 #define SOCKET_LOCKS(sk) LOAD(sk, sk_userlocks)
+#define PEEK_SOCKET_LOCKS(sk) PEEK(sk, sk_userlocks)
 #define AS_TCP(sk) bpf_skc_to_tcp_sock(sk)
 #define HAS_UNIX_SOCKETS HAS(struct unix_sock, addr) /* not if they are a module */
 #define HAS_IPV6 HAS(struct inet_sock, pinet6)
+
+/* The name is an array of no fixed size at the struct's end, and starts with a family. */
+#define UNIX_PATH(address) ((char *)(address) + SIZE_OF(struct unix_address) + sizeof(u16))
+
+/* The id of the receive queue that its last packet came by. On loopback, it is a CPU's number plus one or 0. */
+#define network_card_of(sk) (HAS(struct sock, sk_napi_id) ? LOAD(sk, sk_napi_id) : 0)
 
 INLINE bool is_mptcp_server(struct sock *sk)
 {

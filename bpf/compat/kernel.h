@@ -60,6 +60,12 @@ struct signal_struct { atomic_t live; };
 struct cpumask { unsigned long bits[1]; };
 struct task_struct {
 	void *stack;
+	u32 __state;
+	u32 flags;
+	u8 in_iowait;
+	u8 in_memstall;
+	u8 frozen;
+	struct reclaim_state *reclaim_state;
 	int pid;
 	int tgid;
 	int on_cpu;
@@ -78,19 +84,33 @@ struct task_struct {
 	struct task_group *sched_task_group;
 	struct css_set *cgroups;
 	struct task_struct *group_leader;
+	struct task_struct *real_parent;
 	struct pid *thread_pid;
 	struct signal_struct *signal;
 	char comm[16];
 };
 struct bpf_iter__task { struct task_struct *task; };
+struct bpf_iter__task_file { struct task_struct *task; struct file *file; };
+struct pt_regs { unsigned long orig_ax; unsigned long si; };
+struct pt_regs___arm64 { u64 regs[31]; s32 syscallno; };
+enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 
-struct inode { unsigned long i_ino; };
-struct file { struct inode *f_inode; };
+struct inode { unsigned long i_ino; u16 i_mode; };
+struct file { struct inode *f_inode; void *private_data; };
 struct socket { struct file *file; struct sock *sk; };
-struct sk_buff { struct sock *sk; };
+struct sk_buff { struct sk_buff *next; struct sock *sk; };
 struct sk_buff_head { struct sk_buff *next, *prev; u32 qlen; };
 typedef struct { struct net *net; } possible_net_t;
-struct sock_common { u16 skc_num; u16 skc_family; u8 skc_state; possible_net_t skc_net; };
+struct in6_addr { int unused; };
+struct sock_common {
+	u32 skc_daddr;
+	struct in6_addr skc_v6_daddr;
+	u16 skc_dport;
+	u16 skc_num;
+	u16 skc_family;
+	u8 skc_state;
+	possible_net_t skc_net;
+};
 struct numa_drop_counters { atomic_t drops0; atomic_t drops1; };
 struct sock {
 	struct sock_common __sk_common;
@@ -98,6 +118,9 @@ struct sock {
 	struct socket *sk_socket;
 	struct numa_drop_counters *sk_drop_counters;
 	atomic_t sk_drops;
+	struct pid *sk_peer_pid;
+	int sk_err;
+	u32 sk_napi_id;
 	u32 sk_max_ack_backlog;
 	u16 sk_type;
 	u16 sk_protocol;
@@ -105,12 +128,17 @@ struct sock {
 };
 struct ipv6_pinfo { int mcast_oif; union { u16 all; } rxopt; };
 struct inet_sock { struct ipv6_pinfo *pinet6; int mc_index; };
-struct inet_connection_sock { struct inet_sock icsk_inet; };
+struct request_sock { struct request_sock *dl_next; struct sock *sk; };
+struct request_sock_queue { struct request_sock *rskq_accept_head; };
+struct inet_connection_sock { struct inet_sock icsk_inet; struct request_sock_queue icsk_accept_queue; };
 struct tcp_sock {
 	struct inet_connection_sock inet_conn;
 	u32 rcv_nxt;
 	u32 copied_seq;
 	u32 snd_nxt;
+	u32 snd_una;
+	u64 bytes_acked;
+	u64 bytes_received;
 	u32 write_seq;
 	u64 tcp_wstamp_ns;
 	u64 tcp_clock_cache;
@@ -125,6 +153,7 @@ struct mptcp_sock {
 	struct sk_buff_head receive_queue;
 };
 struct udp_sock { struct sk_buff_head reader_queue; };
+struct unix_address { int len; };
 struct unix_sock { struct unix_address *addr; struct sock *peer; };
 
 #pragma clang attribute pop

@@ -12,9 +12,10 @@
 
 /* The kinds of relocation, from enum bpf_core_relo_kind. */
 enum { BYTE_OFFSET, BYTE_SIZE, EXISTS, IS_SIGNED, BITS_ABOVE, BITS_UNUSED };
-enum { TYPE_SIZE = 1, POINTER_CLASS = 5 };
+enum { VALUE_EXISTS = 0, TYPE_SIZE = 1, POINTER_CLASS = 5 };
 
 #define HAS(type, field) __builtin_preserve_field_info(((type *)0)->field, EXISTS)
+#define HAS_VALUE(type, value) __builtin_preserve_enum_value(*(typeof(type) *)value, VALUE_EXISTS)
 #define OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, BYTE_OFFSET)
 #define SIZE_OF(type) __builtin_preserve_type_info(*(type *)0, TYPE_SIZE)
 

@@ -25,6 +25,29 @@ INLINE void report_drops(void *ctx, struct sock *sk, struct socket_state *state,
 	state->drops = drops;
 }
 
+/* So that one that is never read is known too. */
+INLINE void report_arrival(void *ctx, struct sock *sk, struct socket_state *state, u8 transport, u64 now)
+{
+	if (!state->is_recorded && !state->is_port_checked && transport != SOCKET_UDP) {
+		struct served_port port = port_of(sk, transport);
+
+		state->is_recorded = LOOKUP(ports, &port) != NULL;
+		state->is_port_checked = true;
+	}
+	if (!state->is_recorded)
+		return;
+	struct arrive_record record = {
+		.ts = now,
+		.kind = KIND_ARRIVE,
+		.transport = as_recorded(transport),
+		.port = local_port(sk, transport),
+		.socket = state->id,
+		.flags = tier_flag(sk, state, transport),
+	};
+
+	emit(ctx, &record);
+}
+
 /* The pieces of one request come full or close together. Small ones far apart are further requests. */
 INLINE void note_later_arrival(struct socket_state *state, u32 bytes, u64 now)
 {
@@ -62,7 +85,7 @@ INLINE bool tcp_has_passed(struct tcp_sock *tcp, u32 sequence)
 	return sequence - consumed - 1 >= LOAD(tcp, rcv_nxt) - consumed;
 }
 
-INLINE void on_tcp_data(struct sock *sk, struct socket_state *state)
+INLINE void on_tcp_data(void *ctx, struct sock *sk, struct socket_state *state)
 {
 	struct tcp_sock *tcp = AS_TCP(sk);
 
@@ -73,19 +96,24 @@ INLINE void on_tcp_data(struct sock *sk, struct socket_state *state)
 
 	if (received == LOAD(tcp, copied_seq))
 		return;
-	if (!state->arrived_at || tcp_has_passed(tcp, state->sequence))
+	/* The end of a connection takes a sequence number, but is no data. */
+	if (LOAD(sk, __sk_common.skc_state) != IS_CONNECTED && received - LOAD(tcp, copied_seq) == 1)
+		return;
+	if (!state->arrived_at || tcp_has_passed(tcp, state->sequence)) {
 		note_first_unread(state, now, LOAD(tcp, write_seq), received);
-	else
+		report_arrival(ctx, sk, state, SOCKET_TCP, now);
+	} else {
 		note_later_arrival(state, received - state->last_sequence, now);
+	}
 	state->last_sequence = received;
 }
 
-INLINE void on_udp_data(void *ctx, struct sock *sk, struct socket_state *state)
+INLINE void on_udp_data(void *ctx, struct sock *sk, struct socket_state *state, struct cpu_state *cpu)
 {
-	if (state->id && state->id == SOCKET_ID(LOAD, sk) && !state->is_client) {
-		struct arrive_record record = { .ts = bpf_ktime_get_ns(), .kind = KIND_ARRIVE, .socket = state->id };
-
-		emit(ctx, &record);
+	if (state->inode && state->inode == SOCKET_INODE(LOAD, sk) && !state->is_client) {
+		/* With no connection to go by, the socket's latest sender speaks for its next read. */
+		state->is_inner = cpu->running && cpu->running_role == ROLE_TARGET && is_delivered_by_sender(cpu);
+		report_arrival(ctx, sk, state, SOCKET_UDP, bpf_ktime_get_ns());
 	} else if (queued_packets(sk, SOCKET_UDP) == 1) {
 		state->arrived_at = bpf_ktime_get_ns();
 	}
@@ -100,24 +128,27 @@ INLINE void on_mptcp_data(struct sock *sk, struct socket_state *state)
 		note_first_unread(state, bpf_ktime_get_ns(), written_so_far(sk, SOCKET_MPTCP), consumed);
 }
 
-#define UNIX_PEER(sk) (HAS_UNIX_SOCKETS ? SOCKET_ID(PEEK, PEEK((struct unix_sock *)(sk), peer)) : 0)
+#define UNIX_PEER(sk) (HAS_UNIX_SOCKETS ? SOCKET_INODE(PEEK, PEEK((struct unix_sock *)(sk), peer)) : 0)
 
 /* Nothing tells of a Unix socket's close, so the sender's id tells this one from the last at its address. */
-INLINE void on_unix_data(struct sock *sk, struct socket_state *state)
+INLINE void on_unix_data(void *ctx, struct sock *sk, struct socket_state *state)
 {
+	u64 now = bpf_ktime_get_ns(); /* first, so that a read of what is found queued comes later */
 	u32 queued = queued_packets(sk, SOCKET_UNIX);
 
 	if (queued > 1)
 		return;
 	/* The packet names its sender at less cost, unless a quick reader has taken it already. */
-	u32 peer = SOCKET_ID(LOAD, LOAD(LOAD(sk, sk_receive_queue.next), sk));
+	u32 peer = SOCKET_INODE(LOAD, LOAD(LOAD(sk, sk_receive_queue.next), sk));
 
 	if (!queued || !queued_packets(sk, SOCKET_UNIX) || !peer)
 		peer = UNIX_PEER(sk);
 	if (state->peer != peer)
-		*state = (struct socket_state){ .transport = SOCKET_UNIX, .peer = peer };
+		*state = (struct socket_state){ .transport = SOCKET_UNIX, .peer = peer, .id = new_socket_id() };
 	if (queued || !state->shows_reads)
-		note_first_unread(state, bpf_ktime_get_ns(), 0, 0);
+		note_first_unread(state, now, 0, 0);
+	if (queued)
+		report_arrival(ctx, sk, state, SOCKET_UNIX, now);
 }
 
 /* A listener's queue holds a packet for each connection, which names the socket that will be accepted. */
@@ -129,26 +160,24 @@ INLINE void on_unix_connection(struct sock *listener)
 
 	if (!queued_packets(listener, SOCKET_UNIX))
 		return;
+	fresh.id = new_socket_id();
 	fresh.peer = UNIX_PEER(sk);
 	UPDATE(sockets, &address, &fresh);
 }
 
-INLINE void on_connection(struct sock *sk)
-{
-	/* An MPTCP socket does not know yet which end it is. */
-	u8 transport = LOAD(sk, sk_protocol) == PROTOCOL_MPTCP ? SOCKET_MPTCP : inbound_transport(sk);
-	struct socket_state *state = transport ? state_of(sk, transport) : NULL;
-
-	if (state)
-		state->connected_at = bpf_ktime_get_ns();
-}
-
 INLINE int on_data_ready(void *ctx, struct sock *sk)
 {
+	struct settings *config = ONLY_ENTRY(settings);
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
 	u8 transport = inbound_transport(sk);
 
+	if (!config || !cpu)
+		return 0;
+	cpu->delivery = transport ? CAUSE_CLIENT : CAUSE_PEER;
+	cpu->delivery_peer = 0;
+	cpu->delivery_is_remote = network_card_of(sk) > config->cpus;
 	if (!transport) {
-		on_reply_arrived(sk);
+		on_reply_arrived(ctx, sk, cpu);
 		return 0;
 	}
 	struct socket_state *state = state_of(sk, transport);
@@ -156,18 +185,18 @@ INLINE int on_data_ready(void *ctx, struct sock *sk)
 	if (!state)
 		return 0;
 	if (is_listening(sk)) {
-		struct served_port port = port_of(sk);
+		struct served_port port = port_of(sk, SOCKET_TCP);
 
 		if (transport == SOCKET_TCP && LOOKUP(ports, &port))
 			report_drops(ctx, sk, state, transport);
 		if (transport == SOCKET_UNIX)
 			on_unix_connection(sk);
 	} else if (transport == SOCKET_TCP) {
-		on_tcp_data(sk, state);
+		on_tcp_data(ctx, sk, state);
 	} else if (transport == SOCKET_UDP) {
-		on_udp_data(ctx, sk, state);
+		on_udp_data(ctx, sk, state, cpu);
 	} else if (transport == SOCKET_UNIX) {
-		on_unix_data(sk, state);
+		on_unix_data(ctx, sk, state);
 	} else {
 		on_mptcp_data(sk, state);
 	}

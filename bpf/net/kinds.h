@@ -11,8 +11,12 @@ enum {
 	PROTOCOL_UDP = 17,
 	PROTOCOL_MPTCP = 262,
 	IS_CONNECTED = 1,
+	IS_CONNECTING = 2,
+	IS_ACCEPTING = 3,
 	IS_CLOSED = 7,
 	IS_LISTENING = 10,
+	BOUND_TO_ADDRESS = 4, /* SOCK_BINDADDR_LOCK */
+	BOUND_TO_PORT = 8, /* SOCK_BINDPORT_LOCK */
 	SOCKET_MPTCP = 16, /* recorded as SOCKET_TCP */
 };
 
@@ -68,20 +72,34 @@ INLINE u8 as_recorded(u8 transport)
 	return transport == SOCKET_MPTCP ? SOCKET_TCP : transport;
 }
 
-/* The inode number: unlike the address, it is not reused at once and is no secret. */
-#define SOCKET_ID(read, sk) ((u32)read(read(read(read(sk, sk_socket), file), f_inode), i_ino))
+/* Unlike the address, it is not reused at once. 0 until the socket is accepted. */
+#define SOCKET_INODE(read, sk) ((u32)read(read(read(read(sk, sk_socket), file), f_inode), i_ino))
 
 INLINE u16 local_port(struct sock *sk, u8 transport)
 {
 	return transport == SOCKET_UNIX ? 0 : LOAD(sk, __sk_common.skc_num);
 }
 
-INLINE struct served_port port_of(struct sock *sk)
+INLINE struct served_port port_of(struct sock *sk, u8 transport)
 {
+	if (transport == SOCKET_UNIX && HAS_UNIX_SOCKETS) {
+		struct unix_address *name = PEEK((struct unix_sock *)sk, addr);
+
+		return (struct served_port){ .network = (u64)name, .port = PEEK(name, len) };
+	}
 	return (struct served_port){
 		.network = (u64)PEEK(sk, __sk_common.skc_net.net),
-		.port = LOAD(sk, __sk_common.skc_num),
+		.port = PEEK(sk, __sk_common.skc_num),
 	};
+}
+
+/* Notes that the target serves it. True if that is news. */
+INLINE bool claim_port(struct sock *sk, u8 transport)
+{
+	struct served_port port = port_of(sk, transport);
+	u64 never = 0;
+
+	return !LOOKUP(ports, &port) && !UPDATE(ports, &port, &never);
 }
 
 /* The sequence number that the server has written up to; 0 where there are none. */

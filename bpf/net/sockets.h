@@ -3,45 +3,78 @@
 #pragma once
 
 enum {
-	BOUND_BY_USER = 4 | 8, /* SOCK_BINDADDR_LOCK, SOCK_BINDPORT_LOCK */
+	BROKEN_PIPE = -32, /* -EPIPE */
+	LONG_AGO = 1, /* as a time of arrival */
 	READ_TAKES_NOTHING = 0x2 | 0x2000, /* MSG_PEEK, MSG_ERRQUEUE */
 	TRAFFIC_NOTICE_INTERVAL = 250000000, /* every chunk of a busy port gets one */
 };
 
-/* The first time the target uses a socket. */
-INLINE void adopt(struct sock *sk, struct socket_state *state, u32 id, u8 transport, bool speaks_first)
+/* A connection that has been reported as closed must not come back as a new one. */
+INLINE struct socket_state *state_in_use(struct sock *sk, u8 transport)
 {
-	state->id = id;
-	state->is_client = speaks_first && !(SOCKET_LOCKS(sk) & BOUND_BY_USER);
-	if (as_recorded(transport) == SOCKET_TCP) {
-		struct served_port port = port_of(sk);
-		u64 never = 0;
+	bool is_closed = transport == SOCKET_TCP && LOAD(sk, __sk_common.skc_state) == IS_CLOSED;
 
-		if (!LOOKUP(ports, &port))
-			UPDATE(ports, &port, &never);
+	return is_closed ? known_socket(sk) : state_of(sk, transport);
+}
+
+/* Does nothing but the first time that the target uses a socket. */
+INLINE void adopt(struct sock *sk, struct socket_state *state, u8 transport, bool speaks_first)
+{
+	u32 inode = SOCKET_INODE(LOAD, sk);
+
+	if (state->inode == inode)
+		return;
+	if (state->inode) { /* it is left from an earlier socket at this address */
+		state->id = new_socket_id();
+		state->talk = (struct conversation){};
+		state->is_inner = state->tier_checks = state->has_hung_up = 0;
 	}
+	state->inode = inode;
+	state->is_recorded = true;
+	state->is_client = speaks_first && !(SOCKET_LOCKS(sk) & (BOUND_TO_ADDRESS | BOUND_TO_PORT));
+	if (transport != SOCKET_UDP)
+		claim_port(sk, transport);
+}
+
+INLINE u8 flags_of(struct sock *sk, struct socket_state *state, u8 transport, u32 bytes, bool is_read, bool is_opening)
+{
+	bool can_look = bytes && transport != SOCKET_UDP;
+
+	return tier_flag(sk, state, transport) | (can_look ? message_flags(sk, state, bytes, is_read, is_opening) : 0);
+}
+
+INLINE void report_close(void *ctx, struct socket_state *state, bool may_send, bool has_unread)
+{
+	struct close_record record = { .kind = KIND_CLOSE, .may_send = may_send, .has_unread = has_unread };
+
+	if (state->is_recorded && !(may_send && state->has_hung_up)) {
+		record.ts = bpf_ktime_get_ns();
+		record.socket = state->id;
+		emit(ctx, &record);
+	}
+	state->has_hung_up = true;
 }
 
 /* `bytes` is 0 where only the answer shows that the client was waiting. */
 INLINE void report_read(void *ctx, struct sock *sk, struct socket_state *state, u8 transport, u32 bytes,
 			u64 arrived_at, u64 now)
 {
+	adopt(sk, state, transport, false);
+	if (state->is_client)
+		return;
 	struct read_record record = {
 		.ts = now,
 		.kind = KIND_READ,
 		.transport = as_recorded(transport),
 		.port = local_port(sk, transport),
-		.socket = SOCKET_ID(LOAD, sk),
+		.socket = state->id,
 		.tid = bpf_get_current_pid_tgid(),
 		.bytes = bytes > 0xffff ? 0xffff : bytes,
 		.left = state->later_messages,
 		.unread = arrived_at && arrived_at < now ? now - arrived_at : 0,
+		.flags = flags_of(sk, state, transport, bytes, true, false),
 	};
 
-	if (state->id != record.socket)
-		adopt(sk, state, record.socket, transport, false);
-	if (state->is_client)
-		return;
 	if (transport == SOCKET_UDP) {
 		u32 left = queued_packets(sk, transport);
 
@@ -63,26 +96,43 @@ INLINE u64 taken_unanswered(struct sock *sk, struct socket_state *state, u8 tran
 	return as_recorded(transport) != SOCKET_TCP || state->taken_written == written_so_far(sk, transport) - sent ? taken_at : 0;
 }
 
+/* Every arrival on TCP is stamped before it can be read, except for data that comes with the SYN. */
+INLINE bool is_older_than_hooks(struct sock *sk, struct socket_state *state)
+{
+	return !state->last_arrival && !state->connected_at && !state->inode &&
+	       LOAD(sk, __sk_common.skc_state) != IS_ACCEPTING;
+}
+
 INLINE int on_read(void *ctx, struct sock *sk, int bytes, int flags)
 {
 	u32 tid = bpf_get_current_pid_tgid();
 
-	if (bytes <= 0 || flags & READ_TAKES_NOTHING || cached_role(tid) != ROLE_TARGET)
+	if (bytes < 0 || flags & READ_TAKES_NOTHING || cached_role(tid) != ROLE_TARGET)
 		return 0;
 	u8 transport = inbound_transport(sk);
 
 	if (!transport) {
-		on_reply_read(ctx, known_socket(sk), tid);
+		if (bytes)
+			on_reply_read(ctx, sk, tid);
 		return 0;
 	}
-	struct socket_state *state = state_of(sk, transport);
+	if (!bytes && transport != SOCKET_UNIX)
+		return 0;
+	struct socket_state *state = state_in_use(sk, transport);
 
 	if (!state)
 		return 0;
+	if (!bytes) { /* no other hook tells that a Unix client has gone */
+		if (state->inode == SOCKET_INODE(LOAD, sk))
+			report_close(ctx, state, true, false);
+		return 0;
+	}
 	u64 latest = state->arrived_at;
 	/* There is an earlier stamp if more arrived while this call took the first of it. */
 	u64 arrived_at = (as_recorded(transport) == SOCKET_TCP ? taken_unanswered(sk, state, transport, 0) : 0) ?: latest;
 
+	if (transport == SOCKET_TCP && is_older_than_hooks(sk, state))
+		arrived_at = LONG_AGO;
 	state->reported_at = latest ?: state->taken_at;
 	/* What is left over arrived with it, or at least no earlier. */
 	if (!queued_packets(sk, transport))
@@ -133,7 +183,7 @@ INLINE u64 unseen_read(struct sock *sk, struct socket_state *state, u8 transport
 /* A server that speaks first answers the connection itself. Returns when that was made, or 0. */
 INLINE u64 greeted_connection(struct sock *sk, struct socket_state *state, u8 transport)
 {
-	if (state->id || (transport == SOCKET_UNIX && state->peer != UNIX_PEER(sk)))
+	if (state->inode || (transport == SOCKET_UNIX && state->peer != UNIX_PEER(sk)))
 		return 0;
 	return state->connected_at;
 }
@@ -158,27 +208,43 @@ INLINE u64 time_since_last_byte(struct sock *sk, u8 transport, u64 now)
 	return left_at && left_at < now ? now - left_at : 0;
 }
 
-INLINE int on_send(void *ctx, struct sock *sk, int bytes, bool is_function_hook)
+INLINE bool is_after_hang_up(struct sock *sk, struct socket_state *state, u8 transport)
 {
-	u32 tid = bpf_get_current_pid_tgid();
+	return state->has_hung_up && transport == SOCKET_TCP && written_so_far(sk, transport) != state->written_at_hang_up;
+}
 
-	if (bytes <= 0 || cached_role(tid) != ROLE_TARGET)
+INLINE int on_send(void *ctx, struct sock *sk, int result, bool is_function_hook)
+{
+	u32 tid = bpf_get_current_pid_tgid(), bytes = result > 0 ? result : 0;
+
+	if ((!bytes && result != BROKEN_PIPE) || cached_role(tid) != ROLE_TARGET)
 		return 0;
 	u8 transport = inbound_transport(sk);
-	struct socket_state *state = state_of(sk, transport);
 
-	if (!state)
+	if (!bytes && transport != SOCKET_UNIX)
 		return 0;
 	if (!transport) {
-		on_call_sent(state);
+		on_call_sent(sk, tid);
 		return 0;
 	}
+	struct socket_state *state = state_in_use(sk, transport);
+
+	if (!state || (!bytes && state->inode != SOCKET_INODE(LOAD, sk)))
+		return 0;
+	if (!bytes)
+		report_close(ctx, state, true, false);
 	u64 now = bpf_ktime_get_ns();
+	bool is_opening = !state->inode;
 	/* Datagrams cannot be spliced. */
-	bool may_hide_read = transport != SOCKET_UDP || (is_function_hook && !state->id);
+	bool may_hide_read = transport != SOCKET_UDP || (is_function_hook && is_opening);
 	u64 arrived_at = may_hide_read ? unseen_read(sk, state, transport, bytes) : 0;
 
 	arrived_at = arrived_at ?: greeted_connection(sk, state, transport);
+	adopt(sk, state, transport, transport == SOCKET_UDP && !arrived_at);
+	u8 flags = flags_of(sk, state, transport, bytes, false, is_opening);
+
+	if (!arrived_at && is_opening && flags & MESSAGE_STATUS_LINE)
+		arrived_at = LONG_AGO; /* it answers a request that was read before the trace */
 	if (arrived_at)
 		report_read(ctx, sk, state, transport, 0, arrived_at, now);
 	struct send_record record = {
@@ -186,15 +252,14 @@ INLINE int on_send(void *ctx, struct sock *sk, int bytes, bool is_function_hook)
 		.kind = KIND_SEND,
 		.transport = as_recorded(transport),
 		.port = local_port(sk, transport),
-		.socket = SOCKET_ID(LOAD, sk),
+		.socket = state->id,
 		.tid = tid,
 		.bytes = bytes,
 		.late = time_since_last_byte(sk, transport, now),
+		.flags = (flags & ~MESSAGE_STATUS_LINE) | (!bytes || is_after_hang_up(sk, state, transport) ? MESSAGE_TOO_LATE : 0),
 	};
 
-	if (transport == SOCKET_UDP && state->id != record.socket)
-		adopt(sk, state, record.socket, transport, true);
-	if (!state->is_client)
+	if (!state->is_client && !(flags & (MESSAGE_INTERIM | MESSAGE_GOODBYE)))
 		emit(ctx, &record);
 	return 0;
 }
@@ -204,7 +269,7 @@ INLINE int on_tcp_data_taken(void *ctx, struct sock *sk)
 {
 	if (cached_role(bpf_get_current_pid_tgid()) != ROLE_TARGET || inbound_transport(sk) != SOCKET_TCP)
 		return 0;
-	struct served_port port = port_of(sk);
+	struct served_port port = port_of(sk, SOCKET_TCP);
 	u64 now = bpf_ktime_get_ns(), *noticed_at = LOOKUP(ports, &port);
 	struct traffic_record record = { .ts = now, .kind = KIND_TRAFFIC, .transport = SOCKET_TCP, .port = port.port };
 
@@ -212,24 +277,5 @@ INLINE int on_tcp_data_taken(void *ctx, struct sock *sk)
 		UPDATE(ports, &port, &now);
 		emit(ctx, &record);
 	}
-	return 0;
-}
-
-INLINE int on_state_change(void *ctx, struct sock *sk, int new_state)
-{
-	if (new_state == IS_CONNECTED)
-		on_connection(sk);
-	struct socket_state *state = new_state == IS_CLOSED ? known_socket(sk) : NULL;
-
-	if (!state)
-		return 0;
-	if (state->id) {
-		struct close_record record = { .ts = bpf_ktime_get_ns(), .kind = KIND_CLOSE, .socket = state->id };
-
-		emit(ctx, &record);
-	}
-	u64 address = (u64)sk;
-
-	DELETE(sockets, &address);
 	return 0;
 }

@@ -2,6 +2,24 @@
 /* What is remembered of each socket, by its address. */
 #pragma once
 
+/* As a number, which is all that a SHARED function takes. */
+INLINE u64 address_of(struct sock *sk)
+{
+	u64 address = 0;
+
+	bpf_probe_read_kernel(&address, sizeof(address), &sk);
+	return address;
+}
+
+/* Each CPU counts by itself: of two, one gives out 2, 4, 6 and the other 3, 5, 7. */
+INLINE u32 new_socket_id(void)
+{
+	struct settings *config = ONLY_ENTRY(settings);
+	struct cpu_state *cpu = ONLY_ENTRY(cpus);
+
+	return config && cpu ? ++cpu->socket_count * config->cpus + bpf_get_smp_processor_id() : 0;
+}
+
 INLINE struct socket_state *known_socket(struct sock *sk)
 {
 	u64 address = (u64)sk;
@@ -16,7 +34,7 @@ INLINE struct socket_state *state_of(struct sock *sk, u8 transport)
 
 	if (state && state->transport == transport)
 		return state;
-	struct socket_state fresh = { .drops = socket_drops(sk), .transport = transport };
+	struct socket_state fresh = { .id = new_socket_id(), .drops = socket_drops(sk), .transport = transport };
 	u64 address = (u64)sk;
 
 	/* A full table drops its idlest socket, which holds nothing unread, so this hardly ever fails. */

@@ -7,7 +7,6 @@ enum {
 	NOTABLE_WAIT = 100000,
 	LONG_WAIT = 10000000,
 	HOLDER_MEMORY = 2000000000,
-	LARGEST_KERNEL_STACK = 65536,
 	CLOCK_SAMPLING = 1000000,
 	DRIFT_BITS = 14, /* 61 parts in a million */
 	USUAL_LAG = 500000,
@@ -129,7 +128,8 @@ INLINE void recover_switch_in(void *ctx, struct task_struct *task, struct thread
 
 	if (slot->waker != NEVER_SLEPT) {
 		record.waited = delay - slot->delay;
-		record.waker = slot->waker;
+		record.waker = slot->waker & TID_MASK;
+		record.cause = slot->waker >> TID_BITS;
 	}
 	slot->delay = delay;
 	slot->woke_at = slot->waker = 0;
@@ -165,6 +165,7 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 	if (prev_tid && !prev_role)
 		remember_holder(cpu, prev, prev_tid, clock);
 	cpu->switched_at = clock;
+	cpu->in_timer = cpu->delivery = 0;
 	u32 number = bpf_get_smp_processor_id();
 	bool flush = shared->holders_wanted[number % MAX_CPUS];
 
@@ -201,7 +202,8 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 		waited = end_wait(next, next_slot, now, clock);
 		if (next_slot->waker != NEVER_SLEPT) { /* else Python knows when it began */
 			record.waited = waited;
-			record.waker = next_slot->waker;
+			record.waker = next_slot->waker & TID_MASK;
+			record.cause = next_slot->waker >> TID_BITS;
 		}
 		next_slot->woke_at = next_slot->waker = 0;
 		cpu->running_stack = (u64)LOAD(next, stack);
@@ -215,38 +217,6 @@ INLINE int on_switch(void *ctx, struct task_struct *prev, struct task_struct *ne
 		shared->holders_wanted[bpf_get_smp_processor_id() % MAX_CPUS] = false;
 	if (flush || (next_role == ROLE_TARGET && waited >= NOTABLE_WAIT))
 		report_holders(ctx, next, cpu, now, clock, flush ? HOLDER_MEMORY : waited);
-	return 0;
-}
-
-/* Interrupts run on a stack of their own, and the thread that they borrow woke nobody. */
-INLINE bool in_interrupt_context(void *ctx, struct cpu_state *cpu)
-{
-	if (!cpu->address_origin) {
-		void *copy = ctx;
-		u64 frame = 0;
-
-		/* Passing through memory turns the pointer into a number, but takes a helper call. */
-		bpf_probe_read_kernel(&frame, sizeof(frame), &copy);
-		cpu->address_origin = frame - ADDRESS(ctx);
-	}
-	return ADDRESS(ctx) + cpu->address_origin - cpu->running_stack >= LARGEST_KERNEL_STACK;
-}
-
-INLINE int on_waking(void *ctx, struct task_struct *task)
-{
-	u32 tid = LOAD(task, pid);
-	struct thread_slot *slot = slot_of(tid);
-
-	if (!slot || !role_of(ctx, task, tid, slot, current_epoch(), STATE_ASLEEP))
-		return 0;
-	struct cpu_state *cpu = ONLY_ENTRY(cpus);
-
-	if (!cpu || cpu->running == tid)
-		return 0;
-	/* Reading the clock is the dearest thing here, and schedstat usually makes it needless. */
-	slot->woke_at = will_time_next_wait(task) ? UNTIMED : bpf_ktime_get_ns();
-	slot->delay = BOOKED_DELAY(LOAD, task);
-	slot->waker = cpu->running_role == ROLE_TARGET && !in_interrupt_context(ctx, cpu) ? cpu->running : 0;
 	return 0;
 }
 

@@ -280,6 +280,8 @@ INLINE int on_fork(void *ctx, struct task_struct *parent, struct task_struct *ch
 
 	classify(ctx, child, slot, identity_of(child, tid, current_epoch()), &seen);
 	slot->woke_at = seen.now; /* its first wake-up fires no sched_waking */
+	if (cached_role(LOAD(parent, pid)))
+		slot->waker = LOAD(parent, pid);
 	return 0;
 }
 

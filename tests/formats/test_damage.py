@@ -17,7 +17,7 @@ from tracer.arrays.records import NO_RECORDS
 from tracer.cli import main
 from tracer.cli.reading import Reading
 from tracer.errors import CgtraceError
-from tracer.model.records import SocketEvents
+from tracer.model.records import Removals
 from tracer.recording import frames, reader
 
 
@@ -118,7 +118,7 @@ def test_a_period_that_no_kernel_takes_is_not_believed(tmp_path, released, perio
 
 def test_sizes_are_checked_before_memory_is_taken(tmp_path, released):
     recording, zeros = reader.Recording(released.file), np.zeros(5_000_000, np.int64)
-    chunk = replace(next(recording.chunks()), records=replace(NO_RECORDS, close=SocketEvents(zeros, zeros)))
+    chunk = replace(next(recording.chunks()), records=replace(NO_RECORDS, removal=Removals(zeros, zeros)))
     assert list(reader.Recording(write(tmp_path / "huge.cgtrace", recording.header, [chunk]).file).chunks()) == []
     with pytest.raises(frames.DamageError):
         frames.unpack(zstandard.compress(bytes(frames.LARGEST_FRAME + 1)))

@@ -20,11 +20,14 @@ def examples(language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / "exports.md").read_text(), re.S)
 
 
-@pytest.mark.parametrize("span", [[], ["--to", "1us"]], ids=["whole", "empty"])
-def test_real_output_fits_the_schemas(released, span):
-    timeline = released.export(*span)
+def assert_fits_the_schemas(timeline):
     for name, value in (("timeline", timeline), ("summary", timeline["summary"])):
         jsonschema.validate(value, json.loads((DOCS / "schemas" / f"{name}.schema.json").read_text()))
+
+
+@pytest.mark.parametrize("span", [[], ["--to", "1us"]], ids=["whole", "empty"])
+def test_real_output_fits_the_schemas(released, span):
+    assert_fits_the_schemas(timeline := released.export(*span))
     assert timeline["summary"] == released.report(*span)
 
 
@@ -32,8 +35,11 @@ def test_the_jq_examples(released, tmp_path):
     needs("jq")
     cgtrace("export", released.file, "-o", tmp_path / "run.json")
     lines = [line for block in examples("sh") for line in block.splitlines() if line.startswith("jq")]
-    slowest, worst, stalled = (json.loads(subprocess.check_output(line, shell=True, cwd=tmp_path)) for line in lines)
+    slowest, path, worst, stalled = (
+        json.loads(subprocess.check_output(line, shell=True, cwd=tmp_path)) for line in lines
+    )
     assert slowest["end_ns"] - slowest["start_ns"] == released.summary["requests"]["latency_ns"]["max"]
+    assert (path[0]["start_ns"], path[-1]["end_ns"]) == (slowest["start_ns"], slowest["end_ns"])
     assert worst["requests_delayed"] == released.summary["worst_bursts"][0]["requests_delayed"]
     assert stalled == released.summary["requests"]["delayed_by_throttle"]
 
@@ -47,7 +53,7 @@ def test_the_duckdb_example_joins_recordings(released, tmp_path, monkeypatch):
     ((host, count, p99_ms, _),) = duckdb.sql(query).fetchall()
     assert (host, count) == (released.summary["host"]["name"], 2 * released.summary["requests"]["count"])
     assert p99_ms * 1e6 == pytest.approx(released.summary["requests"]["latency_ns"]["p99"], rel=0.01)
-    for name in ("throttles", "bursts", "waits", "requests", "series", "gaps"):
+    for name in ("throttles", "bursts", "waits", "requests", "incomplete_requests", "paths", "series", "gaps"):
         assert duckdb.sql(f"SELECT count(*) FROM 'runs/a/{name}.parquet'").fetchall()[0] == (
             len(released.timeline[name]),
         )

@@ -12,7 +12,7 @@ from tests.kernel.checks import assert_matches_client, assert_matches_cpu_stat, 
 from tests.lab import cgtrace, refusal, with_only
 from tests.vm.userland import old_libbpf
 from tracer.capture import old_libbpf as btf_format
-from tracer.capture.hooks import TOP_FEATURES, TRACE_FEATURES
+from tracer.capture.hooks import HANDSHAKES, TOP_FEATURES, TRACE_FEATURES, WAITING_DATA
 from tracer.capture.libbpf import LibbpfProbes
 from tracer.capture.libbpf_calls import KERNEL_BTF, Libbpf, LibbpfError
 from tracer.capture.loaders import load_probes
@@ -63,11 +63,12 @@ def failed_checks(**options):
 @pytest.mark.guest
 @pytest.mark.bcc
 @pytest.mark.arm64
+@pytest.mark.core
 def test_every_program_loads_and_attaches():
     if not KERNEL_BTF.exists():
         with (probes := load_probes("auto")).cleanup:
             probes.attach()
-        assert list(probes.missing) == ["MPTCP connections"]
+        assert list(probes.missing) == [HANDSHAKES, WAITING_DATA, "MPTCP connections"]
         return
     for name, features in (("cgtrace", TRACE_FEATURES), ("top", TOP_FEATURES)):
         # Under other names, even those are attached that only stand in for a missing hook.
@@ -75,6 +76,7 @@ def test_every_program_loads_and_attaches():
         with probes.cleanup:
             probes.attach()
             probes.take_census(list)
+            probes.visit_open_files()
         assert probes.missing == {}
         assert all(any(set(way.needed) <= set(probes.hooks) for way in ways) for ways in features.values())
 
@@ -141,6 +143,7 @@ def test_a_call_that_fails_is_raised():
 
 @pytest.mark.guest
 @pytest.mark.parametrize("libbpf", LIBBPFS)
+@pytest.mark.core
 def test_the_documented_capabilities_trace_requests(lab, figure, libbpf):
     paranoia = Path("/proc/sys/kernel/perf_event_paranoid")
     if "CGTRACE_GUEST" in os.environ:  # or CAP_SYS_ADMIN would be needed anyway
@@ -156,11 +159,15 @@ def test_the_documented_capabilities_trace_requests(lab, figure, libbpf):
         timings = client.back_to_back(server.address, ["burn 25"] * 10)
     assert (str(old_libbpf().resolve()) in loaded) == (libbpf != "installed")
     assert_matches_client(recording.summary["requests"], latencies(timings), figure)
-    assert (recording.verdict["cgroup"], recording.summary["notes"]) == (group.path, [])
+    assert (recording.verdict["cgroup"], len(recording.summary["notes"])) == (
+        group.path,
+        b"bpf_task_pt_regs\0" not in KERNEL_BTF.read_bytes(),
+    )
 
 
 @pytest.mark.guest
 @pytest.mark.arm64
+@pytest.mark.core
 def test_the_readmes_commands(lab):
     """In the guests, these run from an installed wheel."""
     demo = json.loads(cgtrace("demo", "--json").stdout)

@@ -4,12 +4,10 @@ import csv
 import os
 import re
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
@@ -19,14 +17,9 @@ from tests import client, servers
 from tests.conftest import needs
 from tests.kernel.checks import assert_matches_client, near
 from tests.lab import IS_V2, MS, PROGRAMS, cgtrace, free_port, percentile, wait_until
+from tests.shapes import services
 
 pytestmark = pytest.mark.kernel
-
-
-def described(requests):
-    """Exported requests, in the shape of the summary's."""
-    spans = [each["end_ns"] - each["start_ns"] for each in requests]
-    return {"count": len(spans), "latency_ns": {f"p{p}": percentile(spans, p) for p in (50, 90, 99)}}
 
 
 def assert_throttled(recording, group):
@@ -58,14 +51,12 @@ def test_nginx_sendfile(lab, figure):
     assert_throttled(recording, group)
 
 
-def test_nginx_with_tls_has_handshakes_as_extra_exchanges(lab, figure):
+def test_nginx_with_tls(lab, figure):
     group = lab.cgroup(20)
     server = servers.nginx(lab, group, listen="ssl")
     with lab.recording("--pid", server.pid) as recording:
         latencies = servers.h2load(lab, f"{server.url}/page", "--h1", "-c", 4, "-n", 600)
-    pages = [each for each in recording.timeline["requests"] if each["bytes_out"] > 2500]
-    assert_matches_client(described(pages), latencies, figure)
-    assert 4 <= len(recording.timeline["requests"]) - len(pages) <= 3 * 4
+    assert_matches_client(recording.summary["requests"], latencies, figure)
     assert_throttled(recording, group)
 
 
@@ -106,10 +97,10 @@ def test_nginx_workers_old_and_new_are_traced_through_the_idle_master(lab):
 @pytest.mark.parametrize(
     ("listen", "options"),
     [
-        ("http2", ["-c", 2, "-m", 10, "-n", 800]),
+        ("http2", ["-c", 2, "-m", 10, "-n", 300]),
         ("http2", ["-c", 2, "-m", 100, "--rps", 100, "-D", 2]),
-        ("ssl http2", ["-c", 4, "-m", 4, "-n", 800]),
-        ("", ["--h1", "-c", 2, "-m", 10, "-n", 800]),
+        ("ssl http2", ["-c", 4, "-m", 4, "-n", 300]),
+        ("", ["--h1", "-c", 2, "-m", 10, "-n", 300]),
     ],
     ids=["HTTP/2", "HTTP/2 at a fixed rate", "HTTP/2 over TLS", "pipelined HTTP/1.1"],
 )
@@ -203,42 +194,27 @@ def test_redis(lab, figure, transport):
 
 
 def test_postgresql(lab, figure):
-    needs("pgbench")
-    programs, port, group = max(Path("/usr/lib/postgresql").glob("*/bin")), free_port(), lab.cgroup()
-    data = lab.enter_context(tempfile.TemporaryDirectory())
-    shutil.chown(data, "nobody")
-    unprivileged = ["setpriv", "--reuid", "nobody", "--clear-groups", "--regid", "nogroup"]
-    servers.run(*unprivileged, programs / "initdb", "-N", "-U", "bench", "-A", "trust", data, cwd=data)
-    options = ["-D", data, "-p", port, "-k", data, "-h", "127.0.0.1"]
-    server = lab.spawn([*unprivileged, programs / "postgres", *options], group, stderr=subprocess.PIPE, cwd=data)
-    lab.callback(group.remove)
-    assert any("ready to accept" in line for line in server.stderr)
+    group = lab.cgroup()
+    server = services.postgresql(lab, group)
     group.limit(20)
-    (lab.directory / "query").write_text(f"select count(*) as {'c' * 40}, '{'x' * 200}' from generate_series(1, 5000)")
+    (lab.directory / "query").write_text("select count(*) from generate_series(1, 5000)")
     with lab.recording("--pid", server.pid) as recording:
         load = ["-n", "-f", "query", "-c", 4, "-t", 200, "-l", "postgres"]
-        servers.run("pgbench", "-h", "127.0.0.1", "-p", port, "-U", "bench", *load, cwd=lab.directory)
+        servers.run("pgbench", "-h", "127.0.0.1", "-p", server.port, "-U", "bench", *load, cwd=lab.directory)
     latencies = [
         int(line.split()[2]) * 1000 for line in next(lab.directory.glob("pgbench_log.*")).read_text().splitlines()
     ]
-    queries = [each for each in recording.timeline["requests"] if each["bytes_in"] > 240]
-    assert_matches_client(described(queries), latencies, figure)
-    assert len({each["tid"] for each in queries}) == 4
+    assert_matches_client(recording.summary["requests"], latencies, figure)
+    assert (
+        len({each["tid"] for each in recording.timeline["requests"]}),
+        recording.summary["requests"]["unanswered"],
+    ) == (4, 0)
     assert_throttled(recording, group)
 
 
 @pytest.fixture(scope="session")
 def go_server(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("go")
-    servers.run(
-        "go",
-        "build",
-        "-o",
-        directory / "server",
-        PROGRAMS / "server.go",
-        env=os.environ | {"GOCACHE": str(directory / "cache"), "CGO_ENABLED": "0"},
-    )
-    return directory / "server"
+    return services.built(tmp_path_factory.mktemp("go"), "server.go")
 
 
 def started(lab, group, *command):

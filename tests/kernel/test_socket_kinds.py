@@ -16,10 +16,12 @@ WITH_BCC = [*EVERYWHERE, pytest.mark.bcc]
 KINDS = [
     pytest.param("127.0.0.1", ["--backlog", 0], id="no backlog", marks=WITH_BCC),
     pytest.param("::1", ["--backlog", 0], id="no backlog, IPv6", marks=pytest.mark.guest),
-    pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=[*EVERYWHERE, pytest.mark.mptcp]),
+    pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=[*EVERYWHERE, pytest.mark.mptcp, pytest.mark.core]),
     pytest.param("::1", ["--mptcp"], id="MPTCP, IPv6"),
     pytest.param("127.0.0.1", ["--splice"], id="splice", marks=WITH_BCC),
-    pytest.param("127.0.0.1", ["--splice", "--sendfile"], id="splice and sendfile", marks=pytest.mark.guest),
+    pytest.param(
+        "127.0.0.1", ["--splice", "--sendfile"], id="splice and sendfile", marks=[pytest.mark.guest, pytest.mark.core]
+    ),
     pytest.param("unix", ["--splice"], id="splice, Unix"),
 ]
 

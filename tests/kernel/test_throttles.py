@@ -53,6 +53,7 @@ def assert_matches_schedstat(recording, before, after, figure):
     [(1, (), False), (2 * os.cpu_count(), (), False), (2, (), True), (3, (3, 9), False)],
     ids=["one thread", "many threads", "limit on the parent", "sleepy threads"],
 )
+@pytest.mark.core
 def test_throttles_sum_to_cpu_stat(lab, figure, threads, rhythm, on_parent):
     limited = lab.cgroup(30)
     spinner = lab.spinner(lab.cgroup(parent=limited) if on_parent else limited, threads, 2, *rhythm)
@@ -73,6 +74,7 @@ def test_throttles_sum_to_cpu_stat(lab, figure, threads, rhythm, on_parent):
 
 
 @pytest.mark.bcc
+@pytest.mark.core
 def test_nested_limits_are_told_apart_and_counted_once(lab, figure):
     pod = lab.cgroup(50)
     container, sidecar = lab.cgroup(20, pod), lab.cgroup(parent=pod)

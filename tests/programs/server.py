@@ -1,7 +1,8 @@
-"""A server whose every request says what to do: 'burn 1.5' or 'sleep 20', in milliseconds."""
+"""Each request says what to do: 'burn 1.5' or 'sleep 20' in milliseconds, 'lock FILE' or 'store FILE'."""
 
 import argparse
 import contextlib
+import fcntl
 import hashlib
 import os
 import queue
@@ -9,6 +10,7 @@ import selectors
 import socket
 import threading
 import time
+from functools import cache
 
 BLOCK = bytes(20_000)  # hashing this releases the GIL, so threads really run in parallel
 
@@ -19,13 +21,39 @@ def burn(milliseconds):
         hashlib.sha1(BLOCK)
 
 
+def use_file(action, path):
+    with open(path, "wb", buffering=0) as file:  # noqa: PTH123
+        if action == b"lock":
+            fcntl.flock(file, fcntl.LOCK_EX)
+        else:
+            file.write(bytes(4 << 20))
+            os.fdatasync(file.fileno())
+
+
+def family_of(host):
+    return socket.AF_UNIX if host.startswith("/") else socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+@cache
+def upstream():
+    host, port = OPTIONS.upstream
+    connection = socket.socket(family_of(host))
+    connection.connect((host, int(port)) if int(port) else host)
+    return connection
+
+
 def handle(request):
+    if OPTIONS.upstream:
+        upstream().sendall(request)
+        return upstream().recv(256)
     words = request.split()
     for action, amount in zip(words[::2], words[1::2], strict=False):
         if action == b"burn":
             burn(float(amount))
         elif action == b"sleep":
             time.sleep(float(amount) / 1000)
+        elif action in (b"lock", b"store"):
+            use_file(action, amount)
     return b"" if b"ignore" in words else b"done\n"
 
 
@@ -151,12 +179,13 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--backlog", type=int, default=512)
     parser.add_argument("--background", type=float, nargs=2, metavar=("BURN", "SLEEP"))
+    parser.add_argument("--upstream", nargs=2, metavar=("HOST", "PORT"))
     for flag in ("--mptcp", "--splice", "--sendfile"):
         parser.add_argument(flag, action="store_true")
     OPTIONS = parser.parse_args()
     is_unix = OPTIONS.host.startswith("/")
     listening = socket.socket(
-        socket.AF_UNIX if is_unix else socket.AF_INET6 if ":" in OPTIONS.host else socket.AF_INET,
+        family_of(OPTIONS.host),
         socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM,
         socket.IPPROTO_MPTCP if OPTIONS.mptcp else 0,
     )

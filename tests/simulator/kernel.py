@@ -2,8 +2,9 @@
 
 from collections import deque
 
-from tests.simulator.scripts import TICK, Call, Put, Read, Run, Send, Sleep, Take
-from tracer.model.records import State
+from tests.simulator.scripts import PEER, TICK, Ask, Call, Put, Read, Run, Send, Sleep, Take
+from tests.simulator.things import Request
+from tracer.model.records import Cause, State
 from tracer.units import MS
 
 TURN = 3 * MS
@@ -25,18 +26,40 @@ class Kernel:
         self._probes.describe(thread, State.ASLEEP, is_born=self.now > 0)
         self.wake(thread)
 
-    def wake(self, thread, waker=None):
-        thread.woke_at, thread.waker = self.now, waker.tid if waker else 0
+    def wake(self, thread, waker=None, cause=Cause.UNKNOWN, detail=0):
+        if waker and not waker.is_watched:
+            cause, detail = Cause.THREAD, waker.tid
+            self._probes.name_outsider(waker)
+        thread.woke_at, thread.cause = self.now, cause
+        thread.waker = waker.tid if waker and waker.is_watched else detail
         self._queues[thread.cpu].append(thread)
 
-    def put(self, queue, item, waker=None):
+    def put(self, queue, item, waker=None, cause=Cause.UNKNOWN):
         queue.items.append(item)
         if queue.takers:
-            self.wake(queue.takers.popleft(), waker)
+            self.wake(queue.takers.popleft(), waker, cause)
 
     def arrive(self, request):
         self._probes.arrive(request)
-        self.put(request.port, request)
+        self.put(request.port, request, request.caller, Cause.UNKNOWN if request.caller else Cause.CLIENT)
+
+    def hang_up(self, request):
+        if request.end is None:
+            request.given_up = self.now
+            self._probes.hang_up(request)
+
+    def _ask(self, thread, step):
+        port, thread.asked_at = step.port, self.now
+        request = Request(port, self._world.socket_for(port, None), self.now, list(step.work), True, caller=thread)
+        port.requests.append(request)
+        self.arrive(request)
+
+    def _respond(self, thread, request, size):
+        request.end = self.now
+        self._probes.send(thread, request, size)
+        if caller := request.caller:
+            caller.replied_at, caller.replier = self.now, thread
+            self.wake(caller, thread)
 
     def migrate(self, thread, cpu):
         """Only while it waits."""
@@ -97,8 +120,8 @@ class Kernel:
             if isinstance(step, Read):
                 reply.reader, reply.read = thread, self.now
                 self._probes.read(thread, reply)
-        elif isinstance(step, Call):
-            self._probes.reply(thread, step.time, self.now - thread.replied_at)
+        elif isinstance(step, Call | Ask):
+            self._probes.reply(thread)
         try:
             step = thread.step = next(thread.script) if reply is None else thread.script.send(reply)
         except StopIteration:
@@ -109,11 +132,14 @@ class Kernel:
         elif isinstance(step, Put):
             self.put(step.queue, step.item, thread)
         elif isinstance(step, Send):
-            step.request.end = self.now
-            self._probes.send(thread, step.request, step.size)
+            self._respond(thread, step.request, step.size)
+        elif isinstance(step, Ask):
+            self._ask(thread, step)
+            return State.ASLEEP
         elif isinstance(step, Sleep | Call):
-            thread.replied_at = self.now + step.time
-            self._world.at(thread.replied_at, self.wake, thread)
+            thread.asked_at, thread.replied_at, thread.replier = self.now, self.now + step.time, None
+            why = (step.cause,) if isinstance(step, Sleep) else (Cause.PEER, PEER)
+            self._world.at(thread.replied_at, self.wake, thread, None, *why)
             return State.ASLEEP
         return None
 

@@ -4,9 +4,11 @@ The three eras differ in how throttles are seen: "6.6" has the kernel's own tota
 on the throttling functions instead of sightings.
 """
 
+import socket
 from collections import defaultdict
 
-from tracer.model.records import QueueFlag, Transport
+from tests.simulator.scripts import PEER
+from tracer.model.records import Message, QueueFlag, Transport
 
 ERAS = ("6.6", "6.1", "bcc")
 BEFORE_THE_START = -1
@@ -62,7 +64,7 @@ class Probes:
         if coming and coming.is_watched:
             sides["next"] = coming.tid
             if coming.woke_at is not None:
-                sides |= {"waited": self._now - coming.woke_at, "waker": coming.waker}
+                sides |= {"waited": self._now - coming.woke_at, "waker": coming.waker, "cause": coming.cause}
         if coming:
             coming.woke_at = None
         if sides:
@@ -114,14 +116,20 @@ class Probes:
             length = self._now - lane.throttled_since
             self._emit("queue", flags=flags, stamp=self._stamp(lane), age=length, total=lane.own_total, **where)
 
-    def arrive(self, request):
-        if request.port.transport == Transport.UDP:
-            self._emit("arrive", socket=request.socket)
+    def name_outsider(self, thread):
+        self._emit("outsider", tid=thread.tid, group=thread.cgroup.id, local_pid=thread.pid)
 
     @staticmethod
-    def _on(thread, request):
-        port = request.port
-        return {"transport": port.transport, "port": port.number, "socket": request.socket, "tid": thread.tid}
+    def _on(request, flags=0):
+        port, flags = request.port, flags | request.flags | Message.INNER * bool(request.caller)
+        return {"transport": port.transport, "port": port.number, "socket": request.socket, "flags": flags}
+
+    def arrive(self, request):
+        if request.port.transport == Transport.UDP or all(each.socket != request.socket for each in request.port.items):
+            self._emit("arrive", **self._on(request))
+
+    def hang_up(self, request):
+        self._emit("close", may_send=True, has_unread=request.read is None, socket=request.socket)
 
     def read(self, thread, request):
         time = self._now + (self._sent_at.get(thread) == self._now)  # a real clock moves between the two calls
@@ -129,11 +137,15 @@ class Probes:
             arrival = {"left": len(request.port.items)}
         else:
             arrival = {"unread": time - request.start}
-        self._emit("read", ts=time, bytes=50, **arrival, **self._on(thread, request))
+        self._emit("read", ts=time, tid=thread.tid, bytes=50, **arrival, **self._on(request))
 
     def send(self, thread, request, size):
         self._sent_at[thread] = self._now
-        self._emit("send", bytes=size, **self._on(thread, request))
+        self._emit("send", tid=thread.tid, bytes=size, **self._on(request, Message.TOO_LATE * bool(request.given_up)))
 
-    def reply(self, thread, length, unread):
-        self._emit("call", tid=thread.tid, length=length, unread=unread)
+    def reply(self, thread):
+        times = {"length": thread.replied_at - thread.asked_at, "unread": self._now - thread.replied_at}
+        self._emit(
+            "call", tid=thread.tid, caller=thread.tid, peer=PEER, replier=getattr(thread.replier, "tid", 0), **times
+        )
+        self._emit("peer", family=socket.AF_INET, address=bytes([10, 0, 0, 9]), port=5432, peer=PEER)

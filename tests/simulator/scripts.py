@@ -6,9 +6,11 @@ Only Run takes CPU time, but every step needs the CPU. All times are multiples o
 from dataclasses import dataclass
 from itertools import cycle
 
+from tracer.model.records import Cause
 from tracer.units import MS
 
 TICK = MS // 2
+PEER, PEER_ADDRESS = 7, "10.0.0.9:5432"  # whom every Call goes to
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Run:
 @dataclass(frozen=True)
 class Sleep:
     time: int
+    cause: Cause = Cause.TIMER
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Call:
     """Asks a service outside the target, and sleeps until it replies."""
 
     time: int
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Asks another tier of the target to do some work, and sleeps until it replies."""
+
+    port: object
+    work: tuple
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,10 @@ class Thread:
     work_left: int = 0
     woke_at: int | None = None
     waker: int = 0
+    cause: int = 0
+    asked_at: int = 0
     replied_at: int = 0
+    replier: "Thread | None" = None
     states: list = field(default_factory=list)  # the truth: a part's name for each tick, or None if it did not exist
 
     @property
@@ -83,6 +86,9 @@ class Request:
     start: int
     work: list
     is_answered: bool
+    caller: Thread | None = None  # if it comes from another tier
+    flags: int = 0
+    given_up: int | None = None
     reader: Thread | None = None  # these three are the truth, once the world has run
     read: int | None = None
     end: int | None = None
@@ -95,9 +101,11 @@ class Port(Queue):
     transport: int = 0
     requests: list = field(default_factory=list)
 
-    def request(self, at, work=(), connection=None, is_answered=True):
+    def request(self, at, work=(), connection=None, is_answered=True, timeout=None, flags=0):
         """Each has its own connection, unless they are given the same number. Datagrams share one socket."""
         socket = self.world.socket_for(self, connection)
-        self.requests.append(request := Request(self, socket, at, list(work), is_answered))
+        self.requests.append(request := Request(self, socket, at, list(work), is_answered, flags=flags))
         self.world.at(at, self.world.kernel.arrive, request)
+        if timeout:
+            self.world.at(at + timeout, self.world.kernel.hang_up, request)
         return request

@@ -27,7 +27,6 @@ from tracer.whatif.answer import Question, answer
 from tracer.whatif.demand import DemandCollector
 
 SEEDS = range(24)
-HANDED_OFF = 81  # the port whose reader passes its requests to a worker
 COUNTED = ("cpu_ns", "throttled_ns", "stalled_ns")
 
 
@@ -42,7 +41,7 @@ def random_trace(seed, duration=2 * SECOND):
         world.cgroup("/pod/app", (period := chance.choice([50 * MS, 100 * MS])) // 25 + ticks(0, 6), period),
         world.cgroup("/pod/side"),
     )
-    ports = [world.port(80), world.port(53, Transport.UDP), world.port(HANDED_OFF)]
+    ports = [world.port(80), world.port(53, Transport.UDP), world.port(81)]
     for port in ports[:2]:
         world.thread(f"server {port.number}", app, serve(port), cpu=chance.randrange(2))
     jobs = world.queue()
@@ -73,10 +72,6 @@ def test_moving_chunk_boundaries_changes_nothing(tmp_path, seed):
     )
     usual, moved = (canonical(trace.recording(tmp_path, each).export("--min-wait", 0)) for each in ([], edges))
     assert usual["summary"]["requests"]["delayed_by_throttle"]
-    # A known fault: what a reader spends on a request that it hands off is booked only up to the end of the chunk.
-    for ours, theirs in zip(moved["requests"], usual["requests"], strict=True):
-        if ours["port"] == HANDED_OFF:
-            assert ours.pop("own_cpu_ns") == pytest.approx(theirs.pop("own_cpu_ns"), abs=TICK)
     assert moved == usual
 
 
@@ -125,7 +120,7 @@ def test_no_stage_writes_to_its_input():
             stage.add(frozen(step))
     evidence = frozen(measures.evidence())
     before = summarise(evidence)
-    assert len(charts_of(rows.result(evidence, None, []), evidence).requests) == before.requests.count
+    assert len(charts_of(rows.result(evidence, None, []), evidence).requests) == evidence.requests.total
     assert answer(evidence, demand, Question()).requests == before.requests.count
     assert summarise(measures.evidence()) == before
     assert all(not table.ts.flags.writeable for chunk in chunks for table in by_name(chunk.records).values())

@@ -62,4 +62,4 @@ def test_the_recommended_limit_meets_the_target_and_a_smaller_one_does_not(tmp_p
 
 def test_a_saturated_server_gets_no_recommendation(tmp_path):
     answer = run(10 * MS, [Run(4 * MS)])[0].recording(tmp_path).whatif("--target", "p99<1s")
-    assert ([each["code"] for each in answer["caveats"]], answer["recommended"]) == (["saturated"], None)
+    assert ([each["code"] for each in answer["caveats"]], answer["recommended"]) == (["saturated", "incomplete"], None)

@@ -51,9 +51,12 @@ class Histogram:
     def percentiles(self) -> Percentiles[int | None]:
         if not (count := self.count):
             return NOT_MEASURED
-        buckets = np.searchsorted(np.cumsum(self.counts), [rank_of(np.array(count), each) for each in (50, 90, 99)])
-        p50, p90, p99 = (round(float(self.sums[each] / self.counts[each])) for each in buckets)
+        p50, p90, p99 = (self.at_rank(int(rank_of(np.array(count), each))) for each in (50, 90, 99))
         return Percentiles(p50, p90, p99, self.max)
+
+    def at_rank(self, rank: int) -> int:
+        bucket = np.searchsorted(np.cumsum(self.counts), rank)
+        return round(float(self.sums[bucket] / self.counts[bucket]))
 
     def weights(self, low_rank: float, high_rank: float) -> Column:
         """What to multiply each bucket's sum by, to get the mean over the values ranked between the two."""

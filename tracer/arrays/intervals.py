@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer.arrays import runs
 from tracer.model.table import Column, Spans
+from tracer.units import LONGEST_TIME
 
 # With keys of 22 bits, as thread ids are, a place then fits 63 bits. Older intervals are cut off: that is 18 minutes.
 LONGEST = 1 << 40
@@ -89,3 +90,10 @@ class Intervals:
         row = np.searchsorted(self._starts, self._place(keys, times), "right") - 1
         found = self._starts[row] - keys * self._stride
         return np.where((row >= 0) & (found >= 0) & (times >= self.first), found + self.first, -1)
+
+    def first_start(self, times: Column, keys: Column) -> Column:
+        """The earliest start of each key at or after each time; LONGEST_TIME if there is none."""
+        row = np.searchsorted(self._starts, self._place(keys, times))
+        found = self._starts.take(row, mode="clip") - keys * self._stride
+        exists = (row < len(self)) & (found < self._stride) & (times <= self.last)
+        return np.where(exists, found + self.first, LONGEST_TIME)

@@ -56,6 +56,13 @@ def by_key(keys: Column) -> Iterator[tuple[int, Column]]:
     return ((int(keys[order[first]]), order[first:end]) for first, end in pairwise(edges))
 
 
+def last_of_each(keys: Column) -> Column:
+    """The last row of each distinct key, in order of key: [7, 3, 7] gives [1, 2]."""
+    order = key_order(keys)
+    rows: Column = order[lasts(firsts(keys[order]))]
+    return rows
+
+
 def sum_by(index: Column, values: Column, length: int = 0) -> Column:
     """The total at each index: index [2, 0, 2] and values [5, 1, 4] give [1, 0, 9]."""
     total = np.zeros(max(length, int(index.max(initial=-1)) + 1), np.int64)

@@ -54,6 +54,12 @@ def disjoint(spans: S, keys: Column) -> S:
     return tables.take(spans, spans.end > spans.start)
 
 
+def cut_to(spans: S, limits: Spans) -> S:
+    """Each row's part inside the same row of `limits`; of no length if there is none."""
+    start = np.maximum(spans.start, limits.start)
+    return replace(spans, start=start, end=np.maximum(np.minimum(spans.end, limits.end), start))
+
+
 def union_by_group(spans: GroupSpans) -> tuple[GroupSpans, Column]:
     """The union of each group's spans, in order of group and time; and for each span, the row that it went into."""
     if not len(spans):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.arrays.intervals import Intervals
-from tracer.model.table import Column, GroupSpans, Spans
+from tracer.model.table import Column, Spans
 from tracer.units import MS, SECOND
 
 # Past this many intervals, about 15 MB, the oldest lose detail: first below a quarter of a millisecond, and so on.
@@ -18,15 +18,15 @@ ALWAYS_FINE = 2  # the newest blocks, which most requests are measured against
 
 
 @dataclass(frozen=True)
-class Found(GroupSpans):
+class Found(Spans):
     span: Column  # the row of the span that was asked about
 
 
 class _Block:
     """What one call added. Most blocks of a trace with few requests are never searched, so that waits."""
 
-    def __init__(self, spans: Spans, tids: Column, groups: Column | None, amounts: Column | None = None) -> None:
-        self.spans, self.tids, self.groups, self.amounts = Spans(spans.start, spans.end), tids, groups, amounts
+    def __init__(self, spans: Spans, tids: Column, amounts: Column | None = None) -> None:
+        self.spans, self.tids, self.amounts = Spans(spans.start, spans.end), tids, amounts
         self.first, self.last = int(spans.start.min()), int(spans.end.max())
         self.grain = 0
 
@@ -44,7 +44,7 @@ class _Block:
         first = np.flatnonzero(begins)
         last = np.append(first[1:], len(spans)) - 1
         amounts = np.add.reduceat(length if self.amounts is None else self.amounts, first)
-        block = _Block(Spans(spans.start[first], spans.end[last]), self.tids[first], None, amounts)
+        block = _Block(Spans(spans.start[first], spans.end[last]), self.tids[first], amounts)
         block.grain = grain
         return block
 
@@ -56,10 +56,10 @@ class Track:
     def __bool__(self) -> bool:
         return bool(self._blocks)
 
-    def add(self, spans: Spans, tids: Column, groups: Column | None = None) -> None:
-        """The spans must be in order of thread and time. With `groups`, they can be asked for by `parts`."""
+    def add(self, spans: Spans, tids: Column) -> None:
+        """The spans must be in order of thread and time."""
         if len(spans):
-            self._blocks.append(_Block(spans, tids, groups))
+            self._blocks.append(_Block(spans, tids))
 
     def forget(self, before: int) -> None:
         """Drops what ended before a time, and thins the oldest if there is still too much."""
@@ -70,7 +70,7 @@ class Track:
             for index, block in enumerate(self._blocks[:-ALWAYS_FINE]):
                 if excess <= 0:
                     return
-                if block.grain < grain and block.groups is None:
+                if block.grain < grain:
                     self._blocks[index] = block.thinned(grain)
                     excess -= len(block.tids) - len(self._blocks[index].tids)
 
@@ -98,11 +98,17 @@ class Track:
             found[rows] = np.maximum(found[rows], block.intervals.last_start(reaching.end, tids[rows]))
         return found
 
+    def first_start(self, spans: Spans, tids: Column) -> Column:
+        """The start of the first interval that begins in each span, or else the span's end."""
+        found = spans.end.copy()
+        for block, rows, reaching in self._reached(spans):
+            found[rows] = np.minimum(found[rows], block.intervals.first_start(reaching.start, tids[rows]))
+        return found
+
     def parts(self, spans: Spans, tids: Column) -> Found:
-        """The parts of each span that its thread's intervals cover, each with the interval's group."""
+        """The parts of each span that its thread's intervals cover."""
         parts = []
         for block, rows, reaching in self._reached(spans):
-            assert block.groups is not None
             found = block.intervals.overlaps(reaching, tids[rows])
-            parts.append(Found(found.start, found.end, block.groups[found.row], rows[found.span]))
+            parts.append(Found(found.start, found.end, rows[found.span]))
         return tables.concat(Found, parts)

@@ -13,7 +13,7 @@ from typing import Any
 
 from cffi import FFI
 
-from tracer.capture.hooks import BCC_FEATURES, KPROBES
+from tracer.capture.hooks import BCC_FEATURES, HANDSHAKES, KPROBES, WAITING_DATA
 from tracer.capture.layouts import BPF_DIRECTORY
 from tracer.capture.probes import HOOKS_OFF, Probes, function_hooks_are_off, open_library
 from tracer.errors import CgtraceError
@@ -164,6 +164,8 @@ class BccProbes(Probes):
                 else:
                     self.give_up(feature, f"the kernel refused {refused}")
         self.hooks = list(self._attached)
+        self.give_up(HANDSHAKES, "BCC cannot tell them from requests")
+        self.give_up(WAITING_DATA, "BCC cannot list the target's sockets")
         if MPTCP_SWITCH.exists():
             self.give_up("MPTCP connections", "BCC cannot see inside them")
 

@@ -10,7 +10,7 @@ import numpy as np
 from tracer.arrays import tables
 from tracer.arrays.records import KINDS
 from tracer.capture.batches import BATCH_SIZE, Batch
-from tracer.capture.layouts import KIND_NUMBERS, RECORDS, C
+from tracer.capture.layouts import KIND_NUMBERS, RECORDS, C, column_of
 from tracer.capture.perf import PerfBuffer
 from tracer.capture.probes import Probes
 from tracer.host.processes import cpu_list
@@ -18,6 +18,7 @@ from tracer.model.records import Records
 
 COPY_ATTEMPTS = 4  # even on the busiest CPU, few copies are torn
 KIND_OFFSET = 8
+BACKLOG_HEADER = 16  # bytes of struct backlog before its records, starting with their count
 ALL_BUFFERS, SMALLEST_BUFFER, LARGEST_BUFFER = 64 << 20, 1 << 20, 8 << 20
 RETURN_POLL = 10  # ms; a CPU that comes back online has only its batch until it gets a buffer
 LONG_SIZES = {KIND_NUMBERS[name]: each.itemsize for name, each in RECORDS.items() if each.itemsize > C.RECORD_SIZE}
@@ -112,6 +113,12 @@ class Collector:
                 break
         return self._take_records()
 
+    def take_backlog(self) -> None:
+        """The arrivals of data that was already waiting for the target."""
+        if self._probes.visit_open_files():
+            table = memoryview(self._probes.lookup("backlog", 0, BACKLOG_HEADER + C.BACKLOG_RECORDS * C.RECORD_SIZE))
+            self._short.append(table[BACKLOG_HEADER:][: int.from_bytes(table[:8], "little") * C.RECORD_SIZE])
+
     def drain(self) -> None:
         self._follow_cpus()
         for cpu in self._buffers:
@@ -127,9 +134,6 @@ class Collector:
                 raw = np.frombuffer(b"".join(self._long[number]), RECORDS[name])
             else:
                 raw = short.take(np.flatnonzero(kinds == number)).view(RECORDS[name])
-            types = tables.column_types(kind).items()
-            found[name] = kind(
-                *(raw[field].astype(np.int64) if dtype == "int64" else raw[field] for field, dtype in types)
-            )
+            found[name] = kind(*(column_of(raw, name, field) for field in tables.column_types(kind)))
         self._short, self._long, self.pending = [], defaultdict(list), 0
         return Records(**found)

@@ -11,6 +11,8 @@ class Hooks:
 
 Features = dict[str, list[Hooks]]  # each lists the ways to get it, best first
 CORE, REQUESTS, SENDFILE, UNTIMED_PORTS = "scheduling", "requests", "responses by sendfile", "untimed ports"
+HANDSHAKES, WAITING_DATA = "handshakes and goodbyes", "requests on ports that the target has yet to read from"
+_TIMERS = ("hrtimer_expire_entry", "hrtimer_expire_exit")
 _SCHEDULER = ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit")
 _RARE_EVENTS = ("task_rename", "cgroup_rmdir")
 _SOCKET_TRACEPOINTS = Hooks(("sk_data_ready", "sock_recv_length", "sock_send_length"), ("inet_sock_set_state",))
@@ -20,12 +22,13 @@ _PAGE_CALLS = ("inet_sendpage", "unix_stream_sendpage")  # a kernel without thes
 
 TRACE_FEATURES: Features = {
     CORE: [Hooks(_SCHEDULER, _RARE_EVENTS)],
-    "throttle timers": [Hooks(("hrtimer_expire_entry", "hrtimer_expire_exit"))],
+    "throttle timers": [Hooks(_TIMERS)],
     REQUESTS: [
         _SOCKET_TRACEPOINTS,
         Hooks(("sock_def_readable", *_INET_CALLS), (*_OTHER_CALLS, "inet_sock_set_state")),
     ],
     SENDFILE: [Hooks((), _PAGE_CALLS)],
+    WAITING_DATA: [Hooks(("open_files",))],
     UNTIMED_PORTS: [Hooks(("tcp_rcv_space_adjust",))],
     "idle threads": [Hooks(("census",))],
 }
@@ -54,7 +57,7 @@ KPROBES = (
     | {"sock_def_readable": "before_readable", "proc_tid_stat": "before_stat"}
 )
 BCC_FEATURES: Features = {
-    CORE: [Hooks((*_THROTTLE_KPROBES, *_SCHEDULER), _RARE_EVENTS)],
+    CORE: [Hooks((*_THROTTLE_KPROBES, *_SCHEDULER), (*_RARE_EVENTS, *_TIMERS))],
     REQUESTS: [
         _SOCKET_TRACEPOINTS,
         Hooks(("sock_def_readable", *_around(_INET_CALLS)), (*_around(_OTHER_CALLS), "inet_sock_set_state")),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from tracer.capture.hooks import Features
+from tracer.capture.hooks import HANDSHAKES, REQUESTS, Features
 from tracer.capture.layouts import BPF_DIRECTORY
 from tracer.capture.libbpf_calls import KERNEL_BTF, Libbpf, LibbpfError, ffi
 from tracer.capture.probes import HOOKS_OFF, Probes, function_hooks_are_off
@@ -47,6 +47,8 @@ class LibbpfProbes(Probes):
         self._programs = {hook for ways in features.values() for w in ways for hook in w.needed + w.optional}
         self._links: dict[str, Any] = {}
         self._features = self._choose(features)
+        if REQUESTS in features and not lib.kernel_has("bpf_task_pt_regs", BTF_FUNCTION):
+            self.give_up(HANDSHAKES, "this kernel cannot tell them from requests, as Linux 5.15 can")
         self._object = self._load_most()
         self.cleanup.callback(raw.bpf_object__close, self._object)
 
@@ -126,11 +128,20 @@ class LibbpfProbes(Probes):
         for hook in self._links.keys() & hooks:
             self._lib.call("bpf_link__destroy", self._links.pop(hook))
 
-    def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
-        if "census" in self._links:
-            walk = self._lib.call("bpf_iter_create", self._lib.call("bpf_link__fd", self._links["census"]))
+    def _iterate(self, hook: str) -> bool:
+        if hook in self._links:
+            walk = self._lib.call("bpf_iter_create", self._lib.call("bpf_link__fd", self._links[hook]))
             with os.fdopen(walk, "rb", buffering=0) as stream:
-                stream.read()
+                # The kernel breaks off after a million objects that print nothing, and the read then gives None.
+                while stream.read(1) is None:
+                    pass
+        return hook in self._links
+
+    def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
+        self._iterate("census")
+
+    def visit_open_files(self) -> bool:
+        return self._iterate("open_files")
 
     def skipped_runs(self) -> int:
         """The kernel skips a program that would interrupt itself."""

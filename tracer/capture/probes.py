@@ -10,7 +10,7 @@ from typing import Any
 
 from cffi import FFI
 
-from tracer.capture.hooks import CORE, REQUESTS, SENDFILE, UNTIMED_PORTS
+from tracer.capture.hooks import CORE, HANDSHAKES, REQUESTS, SENDFILE, UNTIMED_PORTS, WAITING_DATA
 from tracer.errors import CgtraceError
 from tracer.host import processes
 from tracer.host.cgroups import read_value
@@ -67,7 +67,7 @@ class Probes(ABC):
         """Some features matter only with another, or only without."""
         if feature == UNTIMED_PORTS:
             return REQUESTS in self._given_up or SENDFILE in self._given_up
-        return feature != SENDFILE or REQUESTS not in self._given_up
+        return feature not in (SENDFILE, HANDSHAKES, WAITING_DATA) or REQUESTS not in self._given_up
 
     @abstractmethod
     def descriptor(self, table: str) -> int: ...
@@ -78,6 +78,10 @@ class Probes(ABC):
     @abstractmethod
     def take_census(self, threads: Callable[[], Iterable[int]]) -> None:
         """Has at least these threads looked at, even if they never switch."""
+
+    def visit_open_files(self) -> bool:
+        """Has the target's sockets looked at. False if this loader or kernel cannot."""
+        return False
 
     def share_limits(self, limits: Callable[[], dict[int, CpuLimits]]) -> None:  # noqa: B027
         """For probes that cannot read the limits themselves."""

@@ -40,6 +40,8 @@ class Session:
         for _ in range(3):  # to find the target's groups, then their limits, then who shares those
             self._take_census()
             self._collect()
+        self._collector.take_backlog()
+        self._collect()
         self._origin, wall = time.monotonic_ns(), time.time_ns()
         # Of a busy start-up, only the latest matters.
         self._held = each_table(
@@ -61,6 +63,7 @@ class Session:
             missing=probes.missing,
             monotonic_ns=self._origin,
             wall_ns=wall,
+            target_pids=list(target.pids),
         )
         self._first = self._cut(0)
 

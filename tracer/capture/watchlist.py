@@ -26,7 +26,8 @@ class Watchlist:
         self._group = 0
         self._last_seen = time.monotonic_ns()
         self._settings = np.zeros(1, SETTINGS)
-        self._change(pid_namespace=Path("/proc/self/ns/pid").stat().st_ino, own_pid=os.getpid())
+        namespace, cpus = Path("/proc/self/ns/pid").stat().st_ino, max(processes.cpu_list("possible")) + 1
+        self._change(pid_namespace=namespace, own_pid=os.getpid(), cpus=cpus)
 
     def untracked(self) -> int:
         """How many processes and sockets the probes' tables had no room for."""

@@ -63,14 +63,14 @@ def _export_parquet(reading: Reading, rows: TimelineRows, directory: Path, force
 @options.request_log
 @options.span
 def export(kind: str, output: Path, force: bool, min_wait: int, **chosen: Any) -> None:
-    """Write the timeline: throttles, bursts, waits, requests and a series by second.
+    """Write the timeline: throttles, bursts, waits, requests, the slowest ones' paths, and a series by second.
 
     \b
     Example:
       cgtrace export run.cgtrace -o - | jq '.requests | max_by(.throttled_ns)'
     """
     reading = Reading(**chosen)
-    rows = TimelineRows(min_wait, with_states=kind == "perfetto")
+    rows = TimelineRows(min_wait, with_states=kind == "perfetto", with_paths=True)
     if kind == "parquet":
         _export_parquet(reading, rows, output, force)
         return

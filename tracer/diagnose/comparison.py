@@ -1,8 +1,10 @@
 """What changed between two runs, and whether by more than each run varies within itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from tracer.diagnose.gates import figure
+from tracer.diagnose.gates import figure, is_lower_bound
 from tracer.model.comparison import Change, Comparison
 from tracer.model.requests import PARTS
 from tracer.model.summary import Summary
@@ -37,6 +39,14 @@ def _change(name: str, before: float | None, after: float | None, drawn: Column 
     return Change(name, before, after, change, change / before if before and change is not None else None, is_real)
 
 
+def _with_bounds(change: Change, before: Summary, after: Summary) -> Change:
+    """A fall to a lower bound, or a rise from one, may be none at all."""
+    was, now = (is_lower_bound(each, change.metric) for each in (before, after))
+    is_open = (now and (change.change or 0) <= 0) or (was and (change.change or 0) >= 0)
+    significant = None if is_open else change.significant
+    return replace(change, significant=significant, before_is_lower_bound=was, after_is_lower_bound=now)
+
+
 def compare(
     before: Summary, after: Summary, drawn_before: dict[str, Column], drawn_after: dict[str, Column]
 ) -> Comparison:
@@ -44,6 +54,7 @@ def compare(
     drawn = {name: drawn_after[name] - draws[::-1] for name, draws in drawn_before.items() if name in drawn_after}
     new = _figures(after)
     changes = [_change(name, old, new[name], drawn.get(name)) for name, old in _figures(before).items()]
+    changes = [_with_bounds(each, before, after) for each in changes]
     moved = {each.metric: abs(each.change or 0) for each in changes if each.metric in PARTS and each.significant}
     tail = after.requests.tail.named() if after.requests else {}
     changed_most, dominant = (max(each, key=each.__getitem__, default=None) for each in (moved, tail))

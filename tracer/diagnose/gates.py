@@ -1,5 +1,6 @@
 """--fail-if: a limit on a figure, or on its change between two runs."""
 
+import math
 import re
 
 from tracer.errors import CgtraceError
@@ -34,8 +35,11 @@ def parse_gate(text: str) -> Gate:
 
 
 def figure(summary: Summary, metric: str) -> float | None:
-    requests, unpaired = summary.requests, sum(port.unread.count for port in summary.ports if port.unread)
-    if not requests or (isinstance(requests, SocketRequests) and unpaired > requests.count):
+    requests, unpaired = (
+        summary.requests,
+        sum(port.unread.count for port in summary.ports if port.unread and not port.inner),
+    )
+    if not requests or (isinstance(requests, SocketRequests) and unpaired > requests.count + requests.incomplete):
         return None
     if metric == "rps":
         return requests.count * SECOND / max(summary.seen_ns, 1)
@@ -56,6 +60,24 @@ def _check_measured(gate: Gate, summary: Summary) -> None:
         raise CgtraceError(f"cannot check {gate.text}: throttling is not measured under sched_ext; gate on p99")
 
 
+def is_lower_bound(summary: Summary, metric: str) -> bool:
+    return bool(summary.requests and metric in PERCENTILES and summary.requests.is_lower_bound(metric))
+
+
+def _range(summary: Summary, metric: str, value: float) -> tuple[float, float]:
+    if summary.requests and is_lower_bound(summary, metric):
+        return value, summary.requests.latency_upper_ns.named()[metric] or math.inf
+    return value, value
+
+
+def _said(summary: Summary, metric: str, value: float) -> str:
+    return "at least " * is_lower_bound(summary, metric) + show_figure(metric, value)
+
+
+def _change(gate: Gate, before: float, after: float) -> float:
+    return after / max(before, NEAR_ZERO) - (before > 0) if gate.is_relative else after - before
+
+
 def tripped(gate: Gate, summary: Summary, baseline: Summary | None = None) -> str | None:
     """What to say if the gate trips."""
     for each in (summary, baseline) if baseline and gate.is_change else (summary,):
@@ -64,9 +86,13 @@ def tripped(gate: Gate, summary: Summary, baseline: Summary | None = None) -> st
     if value is None or (gate.is_change and before is None):
         fix = "record under load, or pass the load tool's log with --requests"
         raise CgtraceError(f"cannot check {gate.text}: no requests were measured, or most were multiplexed; {fix}")
-    said = f"{gate.metric} is {show_figure(gate.metric, value)}"
-    if gate.is_change and before is not None:
-        said += f", from {show_figure(gate.metric, before)}"
-        value = (value - before) / (max(before, NEAR_ZERO) if gate.is_relative else 1)
-        said += f" ({value:+.1%})" if gate.is_relative else ""
-    return f"gate {gate.text} tripped: {said}" if gate.holds(value) else None
+    (least, most), said = _range(summary, gate.metric, value), f"{gate.metric} is {_said(summary, gate.metric, value)}"
+    if baseline and gate.is_change and before is not None:
+        said += f", from {_said(baseline, gate.metric, before)}"
+        least_before, most_before = _range(baseline, gate.metric, before)
+        least, most = _change(gate, most_before, least), _change(gate, least_before, most)
+        said += f" ({_change(gate, before, value):+.1%})" if gate.is_relative else ""
+    if gate.holds(least) != gate.holds(most):
+        fix = "record again with a longer timeout at the client, and until its requests have ended"
+        raise CgtraceError(f"cannot check {gate.text}: {said}, since some requests were not timed whole; {fix}")
+    return f"gate {gate.text} tripped: {said}" if gate.holds(least) else None

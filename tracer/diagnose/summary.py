@@ -7,6 +7,7 @@ from tracer.diagnose import findings
 from tracer.diagnose.verdict import diagnose, show_listeners
 from tracer.host.containers import short_name
 from tracer.measure.evidence import Evidence
+from tracer.measure.figures import figures_of
 from tracer.measure.ports import Listener
 from tracer.measure.ranking import largest
 from tracer.measure.usage import NO_WAITS
@@ -72,25 +73,30 @@ def _worst_bursts(evidence: Evidence) -> list[Burst]:
     ]
 
 
-def _port(listener: Listener) -> Port:
+def _port(listener: Listener, evidence: Evidence) -> Port:
     is_paired = not listener.is_multiplexed
     return Port(
         transport=listener.transport,
         port=listener.port,
+        inner=listener.is_inner,
         multiplexed=listener.is_multiplexed,
         untimed=listener.is_untimed,
-        requests=listener.answered.figures() if is_paired and listener.answered.count else None,
-        unread=listener.unread.figures() if not is_paired and listener.unread.count else None,
+        requests=figures_of(listener.timed, evidence) if listener.is_timed else None,
+        unread=figures_of(listener.unread, evidence) if not is_paired and listener.unread.total else None,
         unanswered=listener.unanswered if is_paired and not listener.is_untimed else None,
         streams=listener.streams,
+        unrequested=listener.unrequested,
         dropped=listener.dropped,
     )
 
 
-def _socket_requests(evidence: Evidence, ports: list[Port]) -> SocketRequests | None:
-    if not evidence.requests.count:
+def _socket_requests(evidence: Evidence) -> SocketRequests | None:
+    if not evidence.requests.total:
         return None
-    return SocketRequests(**vars(evidence.requests.figures()), unanswered=sum(each.unanswered or 0 for each in ports))
+    unanswered = sum(
+        each.unanswered for each in evidence.ports.entries if not each.is_multiplexed and not each.is_untimed
+    )
+    return SocketRequests(**vars(figures_of(evidence.requests, evidence)), unanswered=unanswered)
 
 
 def _notes(evidence: Evidence, cgroups: list[TracedCgroup]) -> list[str]:
@@ -121,7 +127,7 @@ def _notes(evidence: Evidence, cgroups: list[TracedCgroup]) -> list[str]:
 
 def summarise(evidence: Evidence) -> Summary:
     diagnosis, header, cgroups = diagnose(evidence), evidence.header, _cgroups(evidence)
-    ports = [_port(each) for each in sorted(evidence.ports.listeners, key=lambda each: -each.answered.count)]
+    ports = [_port(each, evidence) for each in sorted(evidence.ports.listed(), key=lambda each: each.is_inner)]
     # Nested limits would count the same CPU time twice, so one group speaks for all.
     spent_in = diagnosis.culprit or max(evidence.spending, key=evidence.usage.throttled.__getitem__, default=NO_GROUP)
     spenders = largest(evidence.spending_of(spent_in).by_name, LISTED_NAMES)
@@ -142,6 +148,6 @@ def summarise(evidence: Evidence) -> Summary:
         threads=_threads(evidence),
         spenders=[Spender(comm, evidence.path(group), cpu) for (comm, group), cpu in spenders],
         neighbours=[Neighbour(comm, evidence.path(group), delay) for (comm, group), delay in neighbours],
-        requests=evidence.logged.figures if evidence.logged else _socket_requests(evidence, ports),
+        requests=evidence.logged.figures if evidence.logged else _socket_requests(evidence),
         ports=ports,
     )

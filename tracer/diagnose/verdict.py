@@ -1,20 +1,22 @@
 """The main cause of the tail, in plain words."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from tracer.measure.evidence import Evidence
-from tracer.measure.latencies import shares_of
+from tracer.measure.figures import sleeps_in_tail, throttled_range
+from tracer.measure.latencies import Latencies, Measure, shares_of
 from tracer.measure.ports import Listener
 from tracer.model.records import BPF_SCHEDULER
 from tracer.model.requests import Parts
-from tracer.model.summary import Cause
-from tracer.units import MS, show_cpus, show_share, show_time
+from tracer.model.summary import Cause, Sleep
+from tracer.units import MS, counted, show_cpus, show_share, show_time
 
 # Waiting can be cured by a setting, so it is named even where the server's own work is the larger part.
 NOTABLE_SHARE = 0.2
 NOTABLE_TIME = MS  # less than this is not worth anyone's attention, whatever its share
 NEGLIGIBLE_SHARE = 0.05  # less throttling than this is not mentioned
+NEARLY_ALL = 0.9
 DOING = {
     "throttled": "CPU throttling",
     "runqueue": "waiting for a busy CPU",
@@ -34,10 +36,20 @@ class Diagnosis:
     culprit: int | None  # the group whose limit bit, when that is the cause
     times: Parts[float]  # of the average request in the tail or, with no requests, the threads' runnable time
     text: str
+    sleeps: list[Sleep] = field(default_factory=list)  # of the tail, the longest first
+
+    @property
+    def is_unexplained(self) -> bool:
+        return _unexplained(self.sleeps) >= NOTABLE_SHARE
 
     @property
     def is_throttling_negligible(self) -> bool:
         return _is_negligible(self.times)
+
+
+def _unexplained(sleeps: list[Sleep]) -> float:
+    """The share of the tail in which a limit may have held something that the trace does not follow."""
+    return sum(each.share for each in sleeps if each.kind == "unknown")
 
 
 def _is_negligible(times: Parts[float]) -> bool:
@@ -58,9 +70,11 @@ def _cause(times: Parts[float]) -> Cause:
     return "running" if times.running >= times.blocked else "blocked"
 
 
-def _about_the_limit(evidence: Evidence, times: Parts[float]) -> str:
+def _about_the_limit(evidence: Evidence, times: Parts[float], sleeps: list[Sleep]) -> str:
     if not _is_negligible(times):
         return f"Throttling adds {show_share(shares_of(times).throttled)}."
+    if sum(each.share for each in sleeps if each.kind in ("peer", "thread", "unknown")) >= NOTABLE_SHARE:
+        return "No limit held the target's own threads for long, but one may hold what they wait for."
     if not any(evidence.limits(group).cpus for group in evidence.listed_groups):
         return "There is no CPU limit, so more quota will not help."
     if BPF_SCHEDULER in evidence.exempt_threads():
@@ -68,11 +82,20 @@ def _about_the_limit(evidence: Evidence, times: Parts[float]) -> str:
     return "More quota will not help."
 
 
-def _explain(evidence: Evidence, cause: Cause, culprit: int | None, times: Parts[float]) -> str:
+def _how_much(share: float) -> str:
+    if share > NEARLY_ALL:
+        return ""
+    return "mostly " if share > 1 / 2 else "partly "
+
+
+def _explain(evidence: Evidence, cause: Cause, culprit: int | None, times: Parts[float], sleeps: list[Sleep]) -> str:
     if culprit is not None:
         limit, use = show_cpus(evidence.limits(culprit).cpus), show_share(evidence.average_use(culprit))
         return f"CPU throttling by {evidence.name(culprit)} (limit {limit}, average use {use})."
-    text = f"{DOING[cause]}. {_about_the_limit(evidence, times)}"
+    doing = DOING[cause]
+    if cause == "blocked" and sleeps:
+        doing = f"time asleep, {_how_much(sleeps[0].share / shares_of(times).blocked)}waiting for {sleeps[0].in_words}"
+    text = f"{doing}. {_about_the_limit(evidence, times, sleeps)}"
     if cause in ("running", "blocked") and times.runqueue > times.named()[cause]:
         text += f" Waiting for a CPU takes more, but only {show_time(times.runqueue)}."
     return text
@@ -84,24 +107,38 @@ def _why_no_requests(evidence: Evidence) -> str:
     return "Requests could not be traced" if "requests" in evidence.header.missing else "No requests were seen"
 
 
+def _about_the_tail(evidence: Evidence, measured: Latencies, cause: Cause, is_unread: bool) -> tuple[str, str]:
+    """What goes before the cause, and what after."""
+    bounds, share, after = measured.bounds, show_share(shares_of(measured.tail()).named()[cause]), ""
+    p99 = ("at least " if bounds.upper.p99 != bounds.lower.p99 else "") + show_time(measured.p99)
+    low, high = throttled_range(measured, evidence)
+    if cause == "throttled" and high - low >= NEGLIGIBLE_SHARE:
+        share = f"between {show_share(low)} and {show_share(high)}"
+        after += " The server's own timers, which the kernel cannot see, may have run through some of the stalls."
+    if bounds.upper.p99 != bounds.lower.p99:
+        incomplete = f"{measured.total - measured.count:,} of {counted(measured.total, 'request')}"
+        after += f" {incomplete} were abandoned, still waiting at the end, or older than the trace."
+    opening = f"Arriving data sat unread for {p99} at p99" if is_unread else f"p99 is {p99}"
+    return f"{opening}, and {share} of the tail is", after
+
+
 def diagnose(evidence: Evidence) -> Diagnosis:
     requests, unread, usage = evidence.requests, evidence.ports.unread(), evidence.usage
     # A few scrapes of a side port do not speak for a multiplexed main one.
-    measured = requests if evidence.logged or requests.count >= unread.count else unread
-    times: Parts[float] = measured.tail() if measured.count else usage.target
+    measured = requests if evidence.logged or requests.total >= unread.total else unread
+    times: Parts[float] = measured.tail() if measured.total else usage.target
     if usage.undescribed > sum(usage.target):
         return Diagnosis("unknown", None, times, UNDESCRIBED)
     if (cause := _cause(times)) == "idle":
         return Diagnosis(cause, None, times, NEVER_RAN)
-    share = show_share(shares_of(times).named()[cause])
-    if measured.count:
-        p99, held_by = show_time(measured.p99), measured.tail_held_by()
-        opening = f"p99 is {p99}" if measured is requests else f"Arriving data sat unread for {p99} at p99"
-        opening += f", and {share} of the tail is"
+    held_by: Mapping[int, float] = measured.in_tail(Measure.HELD) if measured.total else usage.target_held_by
+    if measured.total:
+        opening, after = _about_the_tail(evidence, measured, cause, measured is unread)
     else:
-        opening, held_by = (
-            f"{_why_no_requests(evidence)}; {share} of the target's runnable time is",
-            usage.target_held_by,
-        )
+        share = show_share(shares_of(times).named()[cause])
+        opening, after = f"{_why_no_requests(evidence)}; {share} of the target's runnable time is", ""
     culprit = max(held_by, key=held_by.__getitem__, default=None) if cause == "throttled" else None
-    return Diagnosis(cause, culprit, times, f"{opening} {_explain(evidence, cause, culprit, times)}")
+    sleeps = sleeps_in_tail(measured, evidence)
+    return Diagnosis(
+        cause, culprit, times, f"{opening} {_explain(evidence, cause, culprit, times, sleeps)}{after}", sleeps
+    )

@@ -12,8 +12,9 @@ from tracer.logs.placement import place
 from tracer.logs.traced import IDS, TIMES, Traced
 from tracer.measure.bursts import recounted
 from tracer.measure.evidence import Evidence, Logged
-from tracer.measure.latencies import Latencies
-from tracer.model.requests import Requests
+from tracer.measure.figures import figures_of
+from tracer.measure.latencies import Latencies, coarse_breakdown
+from tracer.model.requests import Ending, Requests
 from tracer.model.sched import NO_GROUP
 from tracer.model.summary import LabelFigures, LoggedRequests
 from tracer.model.table import UNKNOWN, Column, Spans
@@ -78,7 +79,10 @@ def _split(
     else:
         taken = {name: unknown.copy() for name in ("running", "throttled", "runqueue", "culprit")}
         is_matched = np.zeros(len(logged), bool)
-    requests = Requests(**columns | taken | {"start": logged.start, "end": logged.end, "label": labels})
+    whole = np.broadcast_to(np.int64(Ending.WHOLE), len(logged))
+    # A row's number stands in for its socket, to give it an id.
+    own = {"start": logged.start, "end": logged.end, "label": labels, "ending": whole, "socket": np.arange(len(logged))}
+    requests = Requests(**columns | taken | own)
     rest = np.flatnonzero(~is_matched)
     guessed, held_by = traced.activity.split(tables.take(logged, rest)), evidence.usage.target_held_by
     requests.running[rest], requests.throttled[rest], requests.runqueue[rest], _ = guessed
@@ -87,11 +91,15 @@ def _split(
     return replace(requests, blocked=blocked), len(logged) - len(rest)
 
 
-def _by_label(requests: Requests, names: list[str]) -> list[LabelFigures]:
+def _latencies(requests: Requests) -> Latencies:
+    return Latencies.of(requests, coarse_breakdown(requests))
+
+
+def _by_label(requests: Requests, names: list[str], evidence: Evidence) -> list[LabelFigures]:
     """Those that took the most time."""
     time = np.bincount(requests.label + 1, requests.length + 1)[1:]
     longest = np.argsort(-time, kind="stable")[: min(LISTED_LABELS, np.count_nonzero(time))].tolist()
-    figures = (Latencies.of(tables.take(requests, requests.label == label)).figures() for label in longest)
+    figures = (figures_of(_latencies(tables.take(requests, requests.label == label)), evidence) for label in longest)
     return [LabelFigures(**vars(each), label=names[label]) for label, each in zip(longest, figures, strict=True)]
 
 
@@ -118,16 +126,16 @@ def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Jo
     placed = replace(placed, requests=tables.empty(Spans))  # with a million requests, the memory matters
     requests, matched = _split(logged, labels, traced, matcher, MATCHING + 2 * placed.resolution, evidence)
     del matcher
-    latencies = Latencies.of(requests)
+    latencies = _latencies(requests)
     figures = LoggedRequests(
-        **vars(latencies.figures()),
+        **vars(figures_of(latencies, evidence)),
         source=log.format.name,
         clock_offset_ns=placed.offset,
         clock_offset_is=placed.offset_is,
         matched=matched,
         outside=len(log.rows) - len(requests),
         cut_lines=log.cut_lines,
-        labels=_by_label(requests, log.labels),
+        labels=_by_label(requests, log.labels, evidence),
     )
     bursts, notes = recounted(evidence.bursts, requests), evidence.notes + _notes(log, figures, evidence)
     return Joined(replace(evidence, logged=Logged(latencies, figures), bursts=bursts, notes=notes), requests)

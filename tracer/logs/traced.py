@@ -7,12 +7,13 @@ import numpy as np
 from tracer.arrays import tables
 from tracer.logs.activity import Activity, ActivityTally
 from tracer.measure.evidence import Evidence
+from tracer.model.requests import Ending
 from tracer.model.table import Column, Spans
 from tracer.reconstruct.reconstruction import Step
 from tracer.units import US
 
 IDS = ("tid", "group", "listener", "culprit")
-TIMES = ("own_cpu", "unread", "running", "throttled", "runqueue")
+TIMES = ("own_cpu", "unread", "running", "throttled", "runqueue", "doubtful")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class BriefRequests(Spans):
     running: Column
     throttled: Column
     runqueue: Column
+    doubtful: Column
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class TracedCollector:
 
     def add(self, step: Step) -> None:
         self._activity.add(step)
-        if len(requests := step.served.requests):
+        if len(requests := tables.take(step.served.requests, step.served.requests.ending <= Ending.ABANDONED)):
             # UNKNOWN stays itself, as all ones.
             ids = (getattr(requests, name).astype(np.uint32) for name in IDS)
             times = ((getattr(requests, name) // US).astype(np.uint32) for name in TIMES)
@@ -61,5 +63,5 @@ class TracedCollector:
 
     def take(self, evidence: Evidence) -> Traced:
         requests, self._requests = tables.concat(BriefRequests, self._requests), []
-        requests = tables.take(requests, ~np.isin(requests.listener, list(evidence.ports.multiplexed_keys)))
+        requests = tables.take(requests, evidence.ports.is_counted(requests.listener))
         return Traced(requests, self._activity.result(), [(0, evidence.header.wall_ns), *self._clocks])

@@ -1,5 +1,6 @@
 """Takes steps in, and gives the evidence out at any time."""
 
+from tracer.arrays import tables
 from tracer.measure.bursts import BurstTally
 from tracer.measure.crosscheck import CrossCheck
 from tracer.measure.evidence import Evidence
@@ -8,6 +9,7 @@ from tracer.measure.ports import PortTally
 from tracer.measure.spenders import SpenderTally
 from tracer.measure.threads import ThreadTally, spell_times
 from tracer.measure.usage import UsageTally
+from tracer.model.requests import INNER
 from tracer.model.trace import Header
 from tracer.reconstruct.reconstruction import Step
 from tracer.units import LONGEST_TIME
@@ -16,7 +18,8 @@ from tracer.units import LONGEST_TIME
 class Measures:
     def __init__(self, header: Header) -> None:
         self._header = header
-        self._threads, self._usage, self._bursts = ThreadTally(), UsageTally(), BurstTally()
+        self._threads, self._usage = ThreadTally(), UsageTally()
+        self._bursts = {tier: BurstTally() for tier in (0, INNER)}  # which tier counts comes out only at the end
         self._spenders, self._neighbours = SpenderTally(self._threads.name), NeighbourTally()
         self._crosscheck, self._ports = CrossCheck(), PortTally()
         self._lost = 0
@@ -26,8 +29,10 @@ class Measures:
         self._latest, chunk, times = step, step.chunk, spell_times(step)
         self._threads.add(step, times)
         self._usage.add(step, times)
-        self._bursts.add(step.sched.held)
-        self._bursts.blame(step.served.delays)
+        delays = step.served.breakdown.delays
+        for tier, bursts in self._bursts.items():
+            bursts.add(step.sched.held)
+            bursts.blame(tables.take(delays, step.served.requests.listener[delays.request] & INNER == tier))
         for tally in (self._spenders, self._neighbours, self._crosscheck, self._ports):
             tally.add(step)
         if any(
@@ -46,6 +51,7 @@ class Measures:
     def evidence(self, bursts_since: int = -LONGEST_TIME) -> Evidence:
         """As of the last step. A view that asks every second can spare the older bursts."""
         step = self._latest
+        ports = self._ports.result(step.provisional)
         return Evidence(
             header=self._header,
             start=step.start,
@@ -55,10 +61,10 @@ class Measures:
             cgroups=step.cgroups,
             threads=self._threads.result(step.start, step.end, step.gaps),
             usage=self._usage.result(step.cgroups),
-            bursts=self._bursts.result(bursts_since),
+            bursts=self._bursts[0 if ports.is_entered else INNER].result(bursts_since),
             spending=self._spenders.result(),
             neighbours=self._neighbours.result(),
             checks=self._crosscheck.result(),
             idle_shares=self._idle_shares(),
-            ports=self._ports.result(),
+            ports=ports,
         )

@@ -2,27 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from tracer.arrays import runs, tables
-from tracer.arrays.histogram import exact_percentiles
 from tracer.arrays.intervals import Intervals
 from tracer.arrays.spans import between
+from tracer.measure.bounds import exact_lower_bounds
 from tracer.measure.evidence import Evidence
 from tracer.measure.seconds import SecondsUse
-from tracer.model.requests import Requests
+from tracer.model.requests import Ending, Requests
 from tracer.model.summary import UsualPercentiles
 from tracer.model.table import UNKNOWN, Column, GroupSpans, Spans
 from tracer.model.timeline import SeriesRow
 from tracer.units import LONGEST_TIME, SECOND
 
 
-def _by_second(batches: Iterable[Requests]) -> Iterator[tuple[int, GroupSpans]]:
-    held = tables.empty(GroupSpans)
+@dataclass(frozen=True)
+class _Brief(GroupSpans):
+    ending: Column
+
+
+def _by_second(batches: Iterable[Requests]) -> Iterator[tuple[int, _Brief]]:
+    held = tables.empty(_Brief)
     for batch in batches:
-        held = tables.concat(GroupSpans, [held, GroupSpans(batch.start, batch.end, batch.group)])
+        held = tables.concat(_Brief, [held, _Brief(batch.start, batch.end, batch.group, batch.ending)])
         edges = np.flatnonzero(runs.firsts(held.start // SECOND))
         for first, end in pairwise(edges):
             yield int(held.start[first] // SECOND), tables.take(held, slice(first, end))
@@ -31,12 +37,13 @@ def _by_second(batches: Iterable[Requests]) -> Iterator[tuple[int, GroupSpans]]:
         yield int(held.start[0] // SECOND), held
 
 
-def _latencies_under(evidence: Evidence, requests: GroupSpans) -> dict[int, list[Column]]:
+def _latencies_under(evidence: Evidence, requests: _Brief) -> dict[int, list[_Brief]]:
     """By each group that they were served in or under. Those that a log could not place are under UNKNOWN."""
-    found, latencies = defaultdict(list), requests.length
+    found = defaultdict(list)
     for group, rows in runs.by_key(requests.group):
+        own = tables.take(requests, rows)
         for each in evidence.cgroups.lineage(group):
-            found[each].append(latencies[rows])
+            found[each].append(own)
     return found
 
 
@@ -63,8 +70,8 @@ def series(
         )
         rows = []
         for group, time in tables.rows(alive, stalled):
-            latencies = np.concatenate([stalled[:0], *served.get(group, ()), *served.get(UNKNOWN, ())])
-            found, use = exact_percentiles(latencies), uses.get(second, {}).get(group, SecondsUse())
+            own = tables.concat(_Brief, [*served.get(group, ()), *served.get(UNKNOWN, ())])
+            found, use = exact_lower_bounds(own.length, own.ending), uses.get(second, {}).get(group, SecondsUse())
             row = SeriesRow(
                 cgroup=evidence.path(group),
                 start_ns=start,
@@ -73,7 +80,7 @@ def series(
                 stalled_ns=time,
                 cpu_ns=use.cpu,
                 runqueue_ns=use.runqueue,
-                requests=evidence.known_count(len(latencies)),
+                requests=evidence.known_count(int(np.count_nonzero(own.ending == Ending.WHOLE))),
                 latency_ns=UsualPercentiles(found.p50, found.p90, found.p99),
             )
             rows.append(row)

@@ -1,17 +1,19 @@
 """Keeps the rows of a trace, in temporary files, for the exports."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tracer.arrays import tables
 from tracer.arrays.spool import BATCH, Spool
 from tracer.measure.evidence import Evidence
-from tracer.measure.ports import without_multiplexed
+from tracer.measure.figures import describe
 from tracer.measure.seconds import SecondTally
 from tracer.measure.series import series
+from tracer.measure.slow_paths import SlowPaths, ids_of
 from tracer.model.records import Role
-from tracer.model.requests import Requests
+from tracer.model.requests import PARTS, Ending, Requests, Segments
 from tracer.model.sched import Throttles
 from tracer.model.table import UNKNOWN, GroupSpans
 from tracer.model.timeline import StateRows, Timeline, WaitRows
@@ -20,11 +22,12 @@ from tracer.units import SECOND
 
 
 class TimelineRows:
-    def __init__(self, shortest_wait: int, with_states: bool) -> None:
+    def __init__(self, shortest_wait: int, with_states: bool, with_paths: bool = False) -> None:
+        self._paths = SlowPaths() if with_paths else None
         self._shortest_wait, self._with_states = shortest_wait, with_states
         self._throttles, self._waits, self._requests = Spool(Throttles), Spool(WaitRows), Spool(Requests)
         self._stalls, self._running, self._refills = Spool(StateRows), Spool(StateRows), Spool(GroupSpans)
-        self._uses = SecondTally()
+        self._incomplete, self._uses = Spool(Requests), SecondTally()
         self._seconds: list[int] = []  # those of the selection in which anything was recorded
 
     def add(self, step: Step) -> None:
@@ -35,8 +38,11 @@ class TimelineRows:
         waits = tables.take(sched.waits, (sched.waits.length >= self._shortest_wait) & is_target[sched.waits.spell])
         self._waits.add(WaitRows(waits.start, waits.end, tids[waits.spell], waits.cpu, waits.throttled))
         self._throttles.add(sched.throttles)
-        self._requests.add(step.served.requests)
+        self._requests.add(requests := step.served.requests)
+        self._incomplete.add(tables.take(requests, requests.ending != Ending.WHOLE))
         self._uses.add(step)
+        if self._paths:
+            self._paths.add(step.served)
         if self._with_states:
             ran = tables.take(sched.running, sched.running.length > 0)
             own_tids = np.where(is_target, tids, UNKNOWN)
@@ -45,6 +51,12 @@ class TimelineRows:
             self._stalls.add(StateRows(stalls.start, stalls.end, stalls.group, tids[stalls.spell]))
             self._refills.add(GroupSpans(refills.ts, refills.ts, refills.group))
 
+    def _slow_paths(self, evidence: Evidence) -> Segments:
+        if not self._paths or evidence.logged:
+            return tables.empty(Segments)
+        segments = self._paths.result(evidence.ports.counted(self._paths.slowest()))
+        return tables.sorted_by(segments, segments.request, segments.start)
+
     def result(self, evidence: Evidence, logged: Requests | None, labels: list[str]) -> Timeline:
         """`logged` are a log's requests, in order of time, to stand in for those of the sockets."""
         uses = self._uses.take()
@@ -52,7 +64,14 @@ class TimelineRows:
         def requests() -> Iterator[Requests]:
             if logged is not None:
                 return iter(tables.batches(logged, BATCH))
-            return (without_multiplexed(batch, evidence.ports.multiplexed_keys) for batch in self._requests)
+            return (published(evidence.ports.counted(batch)) for batch in self._requests)
+
+        def published(batch: Requests) -> Requests:
+            return replace(batch, own_cpu=np.full(len(batch), UNKNOWN)) if evidence.ports.has_background_work else batch
+
+        paths = self._slow_paths(evidence)
+        reasons = np.unique(paths.detail[paths.state == PARTS.index("blocked")]).tolist()
+        has_inner = logged is None and any(each.is_inner for each in evidence.ports.listeners)
 
         return Timeline(
             header=evidence.header,
@@ -66,6 +85,11 @@ class TimelineRows:
             running=self._running,
             refills=self._refills,
             requests=requests,
+            incomplete=lambda: map(evidence.ports.counted, self._incomplete if logged is None else ()),
+            inner=lambda: (published(evidence.ports.inner(batch)) for batch in (self._requests if has_inner else ())),
+            ids_of=ids_of,
+            paths=tables.batches(paths, BATCH),
+            reasons={reason: describe(reason, evidence)[:3] for reason in reasons},
             series=lambda: series(evidence, self._seconds, uses, requests()),
             request_count=len(self._requests if logged is None else logged),
             wait_count=len(self._waits),

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracer.arrays import runs
+from tracer.arrays import runs, tables
 from tracer.arrays.histogram import BUCKETS, BUCKETS_PER_E, bucket_of
-from tracer.measure.ports import without_multiplexed
-from tracer.model.requests import PARTS
+from tracer.model.requests import INNER, PARTS
 from tracer.model.table import Column
 from tracer.reconstruct.reconstruction import Step
 from tracer.units import SECOND
@@ -30,6 +29,7 @@ class Variation:
     def __init__(self) -> None:
         self._length, self._duration = SHORTEST_BLOCK, 0
         self._blocks: dict[int, _Block] = {}
+        self._tier = INNER  # until a request comes from outside
 
     def _add_block(self, index: int, block: _Block) -> None:
         known = self._blocks.get(index)
@@ -41,7 +41,13 @@ class Variation:
             self._length, halves, self._blocks = 2 * self._length, self._blocks, {}
             for index, block in halves.items():
                 self._add_block(index // 2, block)
-        requests = without_multiplexed(step.served.requests, step.served.multiplexed)
+        requests = step.served.requests
+        if self._tier and (requests.listener & INNER == 0).any():
+            self._tier, self._blocks = 0, {}
+        is_counted = (requests.listener & INNER == self._tier) & ~np.isin(
+            requests.listener, list(step.served.multiplexed)
+        )
+        requests = tables.take(requests, is_counted)
         times = np.array([requests.length, *requests.parts])
         for index, rows in runs.by_key((requests.start - step.start) // self._length):
             latencies, *parts = times[:, rows]

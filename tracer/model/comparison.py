@@ -13,6 +13,8 @@ class Change:
     change: float | None
     relative: float | None  # as a share of `before`
     significant: bool | None  # more than the runs vary within themselves; None if there is no telling
+    before_is_lower_bound: bool = False
+    after_is_lower_bound: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,10 @@ KEPT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Second:
-    """For the cgroup that has been throttled most so far. A request counts in the second in which it ended."""
+    """For the cgroup that has been throttled most so far. A request counts in the second in which it ended.
+
+    One that is still waiting enters the percentiles of every second, at its length so far.
+    """
 
     number: int
     cgroup: str  # its short name
@@ -21,6 +24,7 @@ class Second:
     requests: int | None
     p50: int | None
     p99: int | None
+    lower_bounds_above: int  # the slowest whole request; a higher percentile is an incomplete one's
     throttled_share: float | None  # of the requests' time
 
 

@@ -60,6 +60,29 @@ class Transport(IntEnum):
     UNIX = 3
 
 
+class Cause(IntEnum):
+    """What ended a sleep, if no watched thread did."""
+
+    UNKNOWN = 0
+    TIMER = 1
+    CLIENT = 2  # data or a connection on a socket that the target serves
+    PEER = 3  # a reply to one of its own calls
+    THREAD = 4  # one outside the target
+    DISK = 5
+    MEMORY = 6
+    FREEZER = 7
+
+
+class Message(IntEnum):
+    """Flags on an arrival, a read or a send."""
+
+    INNER = 1  # the client is part of the target
+    HTTP = 2  # the connection speaks HTTP/1
+    HANDSHAKE = 4  # part of a handshake or login, after which the client is owed nothing
+    GOODBYE = 8
+    TOO_LATE = 16  # sent after the client had hung up
+
+
 @dataclass(frozen=True)
 class RecordTable(Table):
     ts: Column  # when it happened
@@ -73,7 +96,8 @@ class Switches(RecordTable):
     cpu: Column
     prev: Column  # the tid that leaves; 0 if it is not watched
     next: Column  # the tid that comes; 0 if it is not watched
-    waker: Column  # the target's thread that woke `next`, or 0
+    waker: Column  # the watched thread that woke `next`; with a cause, the outsider's tid or the peer's id; or 0
+    cause: Column
     waited: Column  # by `next`, since that wake-up
 
 
@@ -127,10 +151,33 @@ class Names(RecordTable):
 
 
 @dataclass(frozen=True)
-class SocketEvents(RecordTable):
-    """A datagram is queued, or a connection is closed."""
+class Outsiders(RecordTable):
+    """An unwatched thread ends a watched one's long sleep."""
 
-    socket: Column  # its inode number
+    tid: Column
+    group: Column
+    local_pid: Column  # of its service, in the tracer's PID namespace; 0 if outside it
+
+
+@dataclass(frozen=True)
+class Peers(RecordTable):
+    """A service that the target calls. It is named again every two seconds while it replies."""
+
+    family: Column  # AF_UNIX, AF_INET or AF_INET6
+    port: Column
+    peer: Column  # its id
+    group: Column  # this and the next are 0 unless it is on this host
+    local_pid: Column
+    address: TextColumn  # in binary, or a path
+
+
+@dataclass(frozen=True)
+class Closes(RecordTable):
+    """A connection ends."""
+
+    may_send: Column  # only one end has hung up, so an answer may still follow
+    has_unread: Column
+    socket: Column
 
 
 @dataclass(frozen=True)
@@ -140,8 +187,15 @@ class PortEvents(RecordTable):
 
 
 @dataclass(frozen=True)
-class Reads(PortEvents):
-    socket: Column
+class Arrivals(PortEvents):
+    """A datagram is queued, or data on a stream that had none. Format 1 has only datagrams, with no transport."""
+
+    socket: Column  # a number that no other open socket has
+    flags: Column  # Messages
+
+
+@dataclass(frozen=True)
+class Reads(Arrivals):
     tid: Column
     bytes: Column  # saturates; 0 for an unseen read or a greeted connection, whose `ts` is that of the answer
     left: Column  # datagrams still queued; on a stream, later messages that were read with the first
@@ -149,8 +203,7 @@ class Reads(PortEvents):
 
 
 @dataclass(frozen=True)
-class Sends(PortEvents):
-    socket: Column
+class Sends(Arrivals):
     tid: Column
     bytes: Column
     late: Column  # how long ago the last byte really left
@@ -168,8 +221,11 @@ class Replies(RecordTable):
     """A thread reads the reply to a call that it made to another service."""
 
     tid: Column
+    peer: Column  # 0 if it has no address
     length: Column  # from the call to the reply's arrival
     unread: Column  # from then to the read
+    caller: Column  # the tid that sent the call; 0 if that is not known
+    replier: Column  # the watched thread that sent the reply, or 0
 
 
 @dataclass(frozen=True)
@@ -219,11 +275,13 @@ class Records:
     period: Refills
     holder: Holds
     name: Names
-    arrive: SocketEvents
+    outsider: Outsiders
+    peer: Peers
+    arrive: Arrivals
     read: Reads
     send: Sends
     call: Replies
-    close: SocketEvents
+    close: Closes
     drops: Drops
     traffic: PortEvents  # the target takes data from a port, on a kernel where that may go untimed
     thread: Descriptions

@@ -2,15 +2,39 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
 
-from tracer.model.table import Column, GroupSpans, Spans
+from tracer.model.table import Column, GroupSpans, Spans, Table
 
 Amount = TypeVar("Amount", covariant=True)
 
 PARTS = ("running", "throttled", "runqueue", "blocked")
-PORT_BITS = 16  # a listener is one number: a Transport, above a port
+# A listener is one number: whether it is inner, above a Transport, above a port.
+PORT_BITS = 16
 PORT_MASK = (1 << PORT_BITS) - 1
+INNER = 1 << 24
+TRANSPORT_MASK = INNER - 1 - PORT_MASK
+# The reason for a sleep is one number too: a Cause, above a peer's id or an outside thread's group.
+DETAIL_BITS = 32
+DETAIL_MASK = (1 << DETAIL_BITS) - 1
+
+
+class Ending(IntEnum):
+    """For all but the first, a request's length is only a lower bound."""
+
+    WHOLE = 0
+    ABANDONED = 1  # the connection ended before the answer; it lasts until then
+    WAITING = 2  # still unread or unanswered; it lasts until the end of the trace
+    OLDER = 3  # it arrived before the trace, and lasts from time 0
+
+
+class Party(NamedTuple):
+    """Someone outside the target whom it waited for."""
+
+    address: str | None  # of a peer
+    group: int  # NO_GROUP unless it is on this host
+    pid: int | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +62,10 @@ class Requests(Spans):
     runqueue: Column
     blocked: Column
     culprit: Column  # the group whose limit held it longest; NO_GROUP if none did
-    own_cpu: Column  # `running`, less the work on requests ahead of it
+    doubtful: Column  # the part of `throttled` that a runtime's own timer, if there was one, would have made harmless
+    own_cpu: Column  # the CPU time that it used itself, in all cgroups
+    ending: Column
+    socket: Column
     unread: Column  # from its arrival to its first read
     listener: Column
     reader: Column  # the kernel's id of the thread that read it
@@ -56,6 +83,45 @@ class Requests(Spans):
 
 @dataclass(frozen=True)
 class Delays(GroupSpans):
-    """When a request was held, and by which group's limit."""
+    """A group's limit held a request for `amount` of this time, which lies in one burst."""
 
     request: Column  # its row
+    amount: Column
+
+
+@dataclass(frozen=True)
+class Amounts(Table):
+    """Requests' time, split by a group or by a reason."""
+
+    request: Column  # its row
+    key: Column
+    amount: Column
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    delays: Delays  # these add up to `throttled`,
+    sleeps: Amounts  # these, by reason, to `blocked`,
+    costs: Amounts  # and these, by group, to `own_cpu`
+
+
+@dataclass(frozen=True)
+class Segments(GroupSpans):
+    """The paths of requests, in order of request and time. `group` is the thread's own."""
+
+    request: Column  # its row, or in exports its id
+    tid: Column  # as the tracer saw it; UNKNOWN while the request is with a peer
+    state: Column  # a place in PARTS
+    detail: Column  # if throttled, the group whose limit it was; if blocked, the reason
+
+
+@dataclass(frozen=True)
+class TimerSigns:
+    """What would show that the serving threads keep timers of their own, which the kernel cannot see."""
+
+    requests: int = 0  # that called no other service
+    idled: int = 0  # of those: its thread did other requests, and slept until a timer
+    outlasted: int = 0  # its thread answered others and went on to read more
+    time: int = 0  # over which the next two were looked for
+    free_time: int = 0  # with no request in flight
+    free_work: int = 0  # for how much of that the serving threads ran, or waited to

@@ -59,7 +59,8 @@ class Waits(ThreadSpans):
 
     first_spell: Column  # the same as `spell`, unless that changed since the thread last ran
     slept_at: Column  # when it last left the CPU; the same as `start` if it was preempted
-    waker: Column  # the tid that woke it, or 0
+    waker: Column  # this and the next as in Switches
+    cause: Column
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,16 @@ from tracer.model.requests import Parts
 Value = TypeVar("Value", covariant=True)
 Cause = Literal["running", "throttled", "runqueue", "blocked", "idle", "unknown"]
 PERCENTILES = ("p50", "p90", "p99", "max")
+SLEEPS = {
+    "timer": "a timer",
+    "client": "the client's data",
+    "peer": "another service",
+    "thread": "a thread",
+    "disk": "the disk",
+    "memory": "memory to be reclaimed",
+    "freezer": "the cgroup to be thawed",
+    "unknown": "something that the trace does not show",
+}
 
 
 @dataclass(frozen=True)
@@ -46,15 +56,42 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Sleep:
+    """One thing that requests were blocked on."""
+
+    kind: str  # a key of SLEEPS
+    peer: str | None  # its address
+    cgroup: str | None  # of the peer or the thread, if that is on this host
+    pid: int | None
+    share: float
+
+    @property
+    def in_words(self) -> str:
+        return (self.peer or SLEEPS[self.kind]) + (f" in {self.cgroup}" if self.cgroup else "")
+
+
+@dataclass(frozen=True)
 class LatencyFigures:
-    count: int
+    """All but `count` take in the incomplete requests too."""
+
+    count: int  # timed whole
+    incomplete: int  # abandoned, still waiting at the end, or older than the trace
     delayed_by_throttle: int
     latency_ns: Percentiles[int | None]
+    latency_is_lower_bound: bool  # for any of those four
+    latency_upper_ns: Percentiles[int | None]  # the most that each can be; None if there is no telling
     tail: Parts[float]  # shares of the time of the slowest 1%, and at least the slowest 10
+    tail_throttled_range: tuple[float, float]  # one value twice, unless a runtime's timers hide part of the path
+    tail_throttled_by: dict[str, float]  # by the path of the cgroup whose limit it was
+    tail_blocked_on: list[Sleep]  # the longest first; empty for a log's requests
     overall: Parts[float]  # shares of the time of all
     mean_ns: Parts[int]
     tail_mean_ns: Parts[int]
+    own_cpu_mean_ns: dict[str, int] | None  # by cgroup; None where the threads' other work cannot be told from it
     around: UsualPercentiles[Parts[float]]  # shares, among the requests near each percentile
+
+    def is_lower_bound(self, percentile: str) -> bool:
+        return self.latency_upper_ns.named()[percentile] != self.latency_ns.named()[percentile]
 
 
 @dataclass(frozen=True)
@@ -83,12 +120,14 @@ class LoggedRequests(LatencyFigures):
 class Port:
     transport: str
     port: int | None  # None for Unix sockets
+    inner: bool  # these requests came from another part of the target
     multiplexed: bool  # requests overlap on its connections, so they cannot be timed
     untimed: bool  # data arrived, and the kernel gave no hook to time it
     requests: LatencyFigures | None
     unread: LatencyFigures | None  # if multiplexed: how long data waited to be read
     unanswered: int | None
     streams: int  # push streams, which are left out
+    unrequested: int  # sends that followed no read that was seen, also left out
     dropped: int  # connection attempts or datagrams that found no room
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from tracer.model.requests import Requests
+from tracer.model.requests import Requests, Segments
 from tracer.model.sched import Bursts, Cgroup, Throttles
 from tracer.model.summary import UsualPercentiles
 from tracer.model.table import Column, GroupSpans, Spans
@@ -58,7 +58,12 @@ class Timeline:
     stalls: Iterable[StateRows]  # this and the next two are empty unless they were asked for
     running: Iterable[StateRows]
     refills: Iterable[GroupSpans]  # of no length
-    requests: Callable[[], Iterable[Requests]]
+    requests: Callable[[], Iterable[Requests]]  # each once, where it enters the target
+    incomplete: Callable[[], Iterable[Requests]]  # those of them that have only a lower bound
+    inner: Callable[[], Iterable[Requests]]
+    ids_of: Callable[[Requests], Column]
+    paths: Iterable[Segments]  # of the slowest, by id; empty unless they were asked for
+    reasons: Mapping[int, tuple[str, str | None, int]]  # that those have: the kind, a peer's address and a group
     series: Callable[[], Iterable[list[SeriesRow]]]  # a second at a time
     request_count: int  # at most
     wait_count: int

@@ -26,6 +26,7 @@ class Header:
     missing: dict[str, str]  # feature: why it was not traced
     monotonic_ns: int  # both clocks at time 0
     wall_ns: int
+    target_pids: list[int] = field(default_factory=list)  # as named
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ from tracer.arrays import tables
 from tracer.arrays.records import NO_RECORDS
 from tracer.arrays.spans import clipped
 from tracer.model.records import Role
-from tracer.model.requests import Requests
 from tracer.model.sched import Throttles
 from tracer.model.trace import Chunk, Header, Selection
 from tracer.reconstruct.cgroups import CgroupTracker, CgroupTree
 from tracer.reconstruct.gaps import NO_GAPS, Gaps
+from tracer.reconstruct.requests.measuring import NONE_MEASURED, Measured
 from tracer.reconstruct.requests.serving import Served, Serving
 from tracer.reconstruct.requests.streams import IDLE
 from tracer.reconstruct.sched.scheduling import Scheduled, Scheduling
 from tracer.reconstruct.watermark import watermark
+from tracer.units import SECOND
 
 # How much to read outside a selection. Before it: enough to know whether a read continues an earlier request.
 # After it: enough for the requests that began inside to end, if they take no longer than clients usually wait.
@@ -38,7 +39,7 @@ class Step:
     whole_throttles: Throttles  # not cut
     names: dict[int, str]  # by tid, of the threads outside the target that had a CPU
     served: Served
-    provisional: Requests  # answered, but not yet known to be over; empty unless asked for
+    provisional: Measured  # not yet known to be over; only if asked for, and only at the end of a second
 
 
 class _Reconstruction:
@@ -46,7 +47,7 @@ class _Reconstruction:
         self._selection, self._with_provisional = selection, with_provisional
         self._cgroups, self._gaps = CgroupTracker(), NO_GAPS
         self._scheduling = Scheduling(header, self._cgroups.tree, selection.end)
-        self._serving = Serving(selection, self._scheduling.states)
+        self._serving = Serving(header, selection, self._scheduling.states)
 
     def look_ahead(self, chunk: Chunk) -> None:
         self._gaps = self._gaps.after(chunk)
@@ -93,8 +94,8 @@ class _Reconstruction:
             names=self._names(chunk, scheduled),
             served=served,
             provisional=self._serving.provisional(chunk.end, gaps)
-            if self._with_provisional
-            else tables.empty(Requests),
+            if self._with_provisional and chunk.end % SECOND == 0 and not is_last
+            else NONE_MEASURED,
         )
 
 

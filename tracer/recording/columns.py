@@ -21,8 +21,9 @@ MOST_COLUMNS = 1000
 WIDEST_TEXT = 4096
 # Bounds that no probe passes, and that the arithmetic on these columns relies on.
 THREAD_IDS = 1 << 22
-THREAD_COLUMNS = ("tid", "prev", "next", "waker")
-SMALL_COLUMNS = {"group": 4, "parent": 4, "socket": 4, "cpu": 2, "port": 2, "transport": 1, "state": 1}  # in bytes
+THREAD_COLUMNS = ("tid", "prev", "next", "waker", "caller", "replier", "peer")
+SMALL_COLUMNS = {"group": 4, "parent": 4, "socket": 4, "cpu": 2, "port": 2}  # in bytes
+SMALL_COLUMNS |= dict.fromkeys(("transport", "state", "cause", "flags"), 1)
 LARGEST_NUMBER = 1 << 60
 
 

@@ -104,8 +104,7 @@ class KeyframeMaker:
         """Only each thread's last switch on either side matters."""
         latest: list[tuple[int, int, int]] = []  # the row, the tid and its state
         for tids, states in ((switches.prev, switches.state), (switches.next, np.full(len(switches), State.RUNNING))):
-            order = runs.key_order(tids)
-            last = order[runs.lasts(runs.firsts(tids[order]))]
+            last = runs.last_of_each(tids)
             latest += tables.rows(last, tids[last], states[last])
         for row, tid, state in sorted(latest):
             if tid in self._threads and switches.ts[row] >= self._states[tid][0]:

@@ -64,6 +64,11 @@ def find(evidence: Evidence, group: int, demand: Demand) -> list[Caveat]:
             f"Part of the trace is missing ({counted(evidence.lost, 'event')} lost), and its work with it. Record "
             "again."
         )
+    if evidence.requests.total and evidence.requests.bounds.upper.p99 is None:
+        found["incomplete"] = (
+            f"{counted(evidence.requests.total - evidence.requests.count, 'request')} had no answer in time, and the "
+            "replay leaves them out. Record again with a higher limit."
+        )
     if evidence.ports.multiplexed():
         found["multiplexed"] = (
             "Multiplexed requests cannot be replayed one by one, and their arrivals bunch behind stalls. Record "

@@ -13,9 +13,10 @@ from tracer.arrays.track import Track
 from tracer.errors import CgtraceError
 from tracer.measure.evidence import Evidence
 from tracer.model.records import Role
+from tracer.model.requests import Amounts, Ending
 from tracer.model.table import Column, Spans, Table
+from tracer.reconstruct.paths.history import MEMORY
 from tracer.reconstruct.reconstruction import Step
-from tracer.reconstruct.requests.history import MEMORY, wake_ups
 from tracer.units import MS
 
 MOST_ROWS = 3_000_000  # about a gigabyte
@@ -58,6 +59,7 @@ class Recorded(Spans):
     reader: Column
     sender: Column
     listener: Column
+    ending: Column
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,8 @@ class DemandCollector:
         self._jobs: list[_Jobs] = []
         self._wakes = Track()
         self._last_refills: dict[int, int] = {}
-        self._rows = 0
+        self._costs: list[Amounts] = []
+        self._rows = self._count = 0
 
     @property
     def is_full(self) -> bool:
@@ -133,7 +136,11 @@ class DemandCollector:
         if self.is_full:
             return
         running, served, refills = step.sched.running, step.served.requests, step.chunk.records.period
-        self._wakes.add(*wake_ups(step.sched.waits))
+        waits, costs = step.sched.waits, step.served.breakdown.costs
+        has_slept = waits.slept_at < waits.start
+        self._wakes.add(Spans(waits.start[has_slept], waits.start[has_slept]), waits.tid[has_slept])
+        self._costs.append(replace(costs, request=costs.request + self._count))
+        self._count += len(served)
         self._wakes.forget(step.chunk.end - MEMORY)
         woke = self._wakes.last_start(Spans(np.maximum(running.start - MEMORY, step.start), running.start), running.tid)
         if len(first := np.flatnonzero(runs.firsts(running.spell) | runs.firsts(woke // JOB_GRAIN))):
@@ -152,7 +159,14 @@ class DemandCollector:
     def result(self, evidence: Evidence, group: int) -> Demand:
         self.check_room()
         requests, jobs = tables.concat(Recorded, self._requests), tables.concat(_Jobs, self._jobs)
-        requests = tables.take(requests, ~np.isin(requests.listener, list(evidence.ports.multiplexed_keys)))
+        costs = tables.concat(Amounts, self._costs)
+        elsewhere = runs.sum_by(
+            costs.request, costs.amount * ~evidence.cgroups.is_under(costs.key, group), len(requests)
+        )
+        requests = replace(requests, own_cpu=(requests.own_cpu - elsewhere).clip(0))
+        requests = tables.take(
+            requests, evidence.ports.is_counted(requests.listener) & (requests.ending == Ending.WHOLE)
+        )
         requests = tables.sorted_by(requests, requests.start)
         if np.isin(np.append(requests.reader, requests.sender), jobs.tid[jobs.is_exempt > 0]).any():
             raise CgtraceError(

@@ -1,6 +1,6 @@
 """The findings. docs/findings.md says when each fires."""
 
-from tracer.diagnose.findings import placement, quota, trace
+from tracer.diagnose.findings import placement, quota, trace, waiting
 from tracer.diagnose.findings.rule import Rule
 from tracer.diagnose.verdict import Diagnosis
 from tracer.measure.evidence import Evidence
@@ -18,6 +18,7 @@ RULES: tuple[Rule, ...] = (
     quota.quota_exhausted,
     placement.low_weight,
     placement.pinned,
+    waiting.waits_outside,
     quota.harmless_throttling,
     trace.limit_changed,
     trace.multiplexed,

@@ -80,7 +80,12 @@ def quota_exhausted(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
 def request_exceeds_quota(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
     if not (culprit := _culprit(evidence, diagnosis)) or culprit.cpus >= 1:  # one thread cannot outrun a whole CPU
         return None
-    limits, own_cpu = culprit.limits, evidence.requests.own_cpu
+    if evidence.ports.has_background_work:
+        return None
+    limits, own_cpu = (
+        culprit.limits,
+        evidence.requests.own_cpu(lambda each: evidence.cgroups.is_under(each, culprit.group)),
+    )
     heavy = int(own_cpu.counts[bucket_of(np.array([limits.quota]))[0] + 1 :].sum())
     if heavy < max(1, HEAVY_SHARE * evidence.requests.tail_size):
         return None
@@ -141,11 +146,13 @@ def quota_spent_by_others(evidence: Evidence, diagnosis: Diagnosis) -> Found | N
 
 def harmless_throttling(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
     bursts, requests = evidence.bursts, evidence.requests
-    if not len(bursts) or not requests.count or diagnosis.cause == "unknown" or not diagnosis.is_throttling_negligible:
+    if not len(bursts) or not requests.total or diagnosis.cause == "unknown" or not diagnosis.is_throttling_negligible:
+        return None
+    if requests.bounds.upper.p99 is None or diagnosis.is_unexplained:
         return None
     return Found(
         f"{counted(len(bursts), 'burst')} stalled the cgroup for {show_time(int(bursts.length.sum()))}, but held "
-        f"{f'only {requests.delayed:,}' if requests.delayed else 'none'} of {counted(requests.count, 'request')}, for "
+        f"{f'only {requests.delayed:,}' if requests.delayed else 'none'} of {counted(requests.total, 'request')}, for "
         f"{show_share(shares_of(diagnosis.times).throttled)} of the tail.",
         Advice("Leave the limit as it is, and alert on request latency rather than on throttled periods."),
     )

@@ -52,7 +52,7 @@ def multiplexed(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
         f"Requests overlap on the connections of {show_listeners(listeners)} (HTTP/2, gRPC or pipelining), so they "
         "cannot be timed."
     )
-    if (unread := evidence.ports.unread()).count:
+    if (unread := evidence.ports.unread()).total:
         part, share = max(shares_of(unread.tail()).named().items(), key=lambda item: item[1])
         text += f" Data sat unread for {show_time(unread.p99)} at p99, {show_share(share)} {part}."
     fix = "Pass the client's log: `h2load --log-file LOG` or `k6 run --out json=LOG`, then --requests LOG."
@@ -60,7 +60,7 @@ def multiplexed(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
 
 
 def listen_overflow(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
-    full = sorted((each for each in evidence.ports.listeners if each.dropped), key=lambda each: -each.answered.count)
+    full = sorted((each for each in evidence.ports.listeners if each.dropped), key=lambda each: -each.timed.total)
     if not full:
         return None
     text = "; ".join(

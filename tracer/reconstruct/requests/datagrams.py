@@ -5,10 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from tracer.arrays import runs, tables
-from tracer.model.records import SocketEvents
-from tracer.model.table import Column
-from tracer.reconstruct.requests.exchanges import Exchanges, Operations
-from tracer.reconstruct.requests.history import MEMORY
+from tracer.model.records import Arrivals
+from tracer.model.requests import Ending
+from tracer.model.table import Column, Spans
+from tracer.reconstruct.paths.history import MEMORY
+from tracer.reconstruct.requests.exchanges import (
+    IGNORED,
+    Exchanges,
+    Operations,
+    listener_of,
+    unread_exchanges,
+    with_tier,
+)
 from tracer.units import SECOND
 
 PATIENCE = 3 * SECOND  # from the read, after which a datagram counts as never answered; resolvers retry by then
@@ -41,22 +49,23 @@ def _pair(operations: Operations, given_up_before: int) -> tuple[Exchanges, Oper
         values[~is_unanswered[read_rows]] = column[send_rows]
         return values
 
+    end, is_answered = np.maximum(of_answer(operations.ts), reads.ts), ~is_unanswered[read_rows]
     exchanges = Exchanges(
+        **dict.fromkeys(("end", "first_sent", "last_sent", "done"), end),
         start=reads.wire,
-        end=np.maximum(of_answer(operations.ts), reads.ts),
         socket=reads.socket,
-        listener=reads.listener,
+        listener=with_tier(reads.listener, reads.flags),
+        ending=np.where(is_answered, Ending.WHOLE, IGNORED),
+        is_evident=is_answered,
         read=reads.ts,
         reader=reads.tid,
+        last_arrival=reads.wire,
         sender=of_answer(operations.tid),
+        is_answered=is_answered,
         bytes_in=reads.bytes,
         bytes_out=of_answer(operations.bytes),
-        own_cpu=reads.own_cpu + of_answer(operations.own_cpu),
         ordinal=nothing,
         overlapped=nothing,
-        pauses=nothing,
-        call_start=of_answer(operations.call_start),
-        call_end=of_answer(operations.call_end),
     )
     return exchanges, tables.take(operations, slice(cut, None))
 
@@ -64,6 +73,7 @@ def _pair(operations: Operations, given_up_before: int) -> tuple[Exchanges, Oper
 class DatagramPairing:
     def __init__(self) -> None:
         self._queued: dict[int, Column] = {}  # arrival times, for each socket
+        self._listeners: dict[int, int] = {}  # of those sockets
         self._undecided: dict[int, Operations] = {}
 
     def _dated(self, socket: int, operations: Operations) -> Operations:
@@ -83,8 +93,10 @@ class DatagramPairing:
         self._queued[socket] = queued[max(position[-1] + 1, 0) :]
         return replace(operations, wire=wire)
 
-    def feed(self, operations: Operations, arrivals: SocketEvents, now: int, is_last: bool) -> Exchanges:
+    def feed(self, operations: Operations, arrivals: Arrivals, now: int) -> Exchanges:
+        listeners = with_tier(listener_of(arrivals), arrivals.flags)
         for socket, rows in runs.by_key(arrivals.socket):
+            self._listeners[socket] = int(listeners[rows[-1]])
             self._queued[socket] = np.append(self._queued.get(socket, rows[:0]), arrivals.ts[rows])
         for socket, rows in runs.by_key(operations.socket):
             fresh = self._dated(socket, tables.take(operations, rows))
@@ -92,9 +104,15 @@ class DatagramPairing:
                 Operations, [self._undecided.get(socket, tables.empty(Operations)), fresh]
             )
         self._queued = {key: times for key, times in self._queued.items() if len(times) and times[-1] > now - MEMORY}
-        paired = {key: _pair(each, now + 1 if is_last else now - PATIENCE) for key, each in self._undecided.items()}
+        self._listeners = {socket: self._listeners[socket] for socket in self._queued}
+        paired = {key: _pair(each, now - PATIENCE) for key, each in self._undecided.items()}
         self._undecided = {socket: rest for socket, (_, rest) in paired.items() if len(rest)}
         return tables.concat(Exchanges, (exchanges for exchanges, _ in paired.values()))
 
-    def provisional(self, now: int) -> Exchanges:
-        return tables.concat(Exchanges, (_pair(each, now + 1)[0] for each in self._undecided.values()))
+    def still_open(self, now: int) -> Exchanges:
+        found = [_pair(each, now + 1)[0] for each in self._undecided.values()]
+        for socket, times in self._queued.items():
+            if listener := self._listeners[socket]:  # format 1 does not have it
+                same = (np.full(len(times), each) for each in (socket, listener, Ending.WAITING))
+                found.append(unread_exchanges(Spans(times, np.full(len(times), now)), *same))
+        return tables.concat(Exchanges, found)

@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass
 
-from tracer.model.records import PortEvents
-from tracer.model.requests import PORT_BITS
+import numpy as np
+
+from tracer.model.records import Message, PortEvents
+from tracer.model.requests import INNER, PORT_BITS, TRANSPORT_MASK
 from tracer.model.table import Column, Spans, Table
 
 # The signs that requests overlap on a connection, as bits.
 EARLY = 1  # it arrived before the answer to the last had left
 PILED_UP = 2  # several were read at once
-HANDSHAKE = 4  # TLS overlaps this many exchanges at the start of a connection, by design
+HANDSHAKE = 4  # where they cannot be told from requests, TLS overlaps this many exchanges by design
+
+# Besides the Endings: what is counted, but gets no latency.
+IGNORED = -1  # read and never answered, with no sign that anyone waited
+STREAM = -2  # the server pushes as things happen
+UNREQUESTED = -3  # sends that follow no read: a push, or the answer to a request from before the trace
 
 
 @dataclass(frozen=True)
@@ -24,28 +31,56 @@ class Operations(Table):
     tid: Column
     bytes: Column
     left: Column  # as in Reads
-    own_cpu: Column  # the CPU time that is booked to it
-    call_start: Column  # for a send, when its request was out at another service; 0 to 0 if it was not
-    call_end: Column
+    flags: Column
 
 
 @dataclass(frozen=True)
 class Exchanges(Spans):
+    """With no read or no send, the times of those are `end`."""
+
     socket: Column
     listener: Column
+    ending: Column
+    is_evident: Column  # it cannot be a message that needs no answer
     read: Column  # when it was first read
-    reader: Column  # the tid that did that; 0 if the server spoke first
-    sender: Column  # the tid that last sent; 0 if there was no answer
+    reader: Column  # the tid that did that; 0 if none did
+    last_arrival: Column
+    first_sent: Column
+    last_sent: Column  # `end`, unless the client had given up by then
+    done: Column  # when that send returned
+    sender: Column  # the tid that last sent; 0 if none did
+    is_answered: Column
     bytes_in: Column
     bytes_out: Column
-    own_cpu: Column
     ordinal: Column  # its number on the connection, from 0
     overlapped: Column  # EARLY and PILED_UP
-    pauses: Column  # how often the server was idle in mid-response
-    call_start: Column
-    call_end: Column
+
+
+def unread_exchanges(spans: Spans, socket: Column, listener: Column, ending: Column) -> Exchanges:
+    nothing, end = np.zeros(len(spans), np.int64), spans.end
+    return Exchanges(
+        **dict.fromkeys(("reader", "sender", "bytes_in", "bytes_out", "ordinal", "overlapped"), nothing),
+        **dict.fromkeys(("end", "read", "first_sent", "last_sent", "done"), end),
+        start=spans.start,
+        last_arrival=spans.start,
+        socket=socket,
+        listener=listener,
+        ending=ending,
+        is_evident=nothing == 0,
+        is_answered=nothing > 0,
+    )
 
 
 def listener_of(events: PortEvents) -> Column:
     listener: Column = events.transport << PORT_BITS | events.port
     return listener
+
+
+def with_tier(listeners: Column, flags: Column) -> Column:
+    marked: Column = listeners | (flags & Message.INNER) * INNER
+    return marked
+
+
+def transport_of(listeners: Column) -> Column:
+    transports: Column = (listeners & TRANSPORT_MASK) >> PORT_BITS
+    return transports

@@ -3,60 +3,81 @@
 import numpy as np
 
 from tracer.arrays import tables
-from tracer.model.records import Transport
-from tracer.model.requests import PORT_BITS
+from tracer.model.records import Message, Records, Transport
 from tracer.model.table import Column
 from tracer.model.trace import Chunk
-from tracer.reconstruct.requests.calls import CallLinker
+from tracer.reconstruct.paths.history import History, Touches
+from tracer.reconstruct.requests.connections import HangUps, Unread
 from tracer.reconstruct.requests.datagrams import DatagramPairing
-from tracer.reconstruct.requests.exchanges import Exchanges, Operations, listener_of
-from tracer.reconstruct.requests.history import History
-from tracer.reconstruct.requests.own_cpu import CpuLedger, Marks
+from tracer.reconstruct.requests.exchanges import Exchanges, Operations, listener_of, transport_of
+from tracer.reconstruct.requests.fragments import judged
 from tracer.reconstruct.requests.streams import StreamPairing
+from tracer.units import SECOND
+
+LATEST_ANSWER = 20 * SECOND  # after a hang-up; until then an answer may come, and show the request's path
+
+
+def operations_of(records: Records) -> Operations:
+    reads, sends = records.read, records.send
+    if not len(reads) and not len(sends):
+        return tables.empty(Operations)
+    order = np.argsort(np.append(reads.ts, sends.ts), kind="stable")
+
+    def merged(of_reads: Column, of_sends: Column) -> Column:
+        return np.concatenate((of_reads, of_sends))[order]
+
+    ts = merged(reads.ts, sends.ts)
+    operations = Operations(
+        ts=ts,
+        wire=ts - merged(reads.unread, sends.late),
+        is_read=order < len(reads),
+        socket=merged(reads.socket, sends.socket),
+        listener=merged(listener_of(reads), listener_of(sends)),
+        tid=merged(reads.tid, sends.tid),
+        bytes=merged(reads.bytes, sends.bytes),
+        left=merged(reads.left, np.zeros_like(sends.ts)),
+        flags=merged(reads.flags, sends.flags),
+    )
+    return tables.take(operations, operations.flags & Message.GOODBYE == 0)
+
+
+def touches_of(operations: Operations) -> Touches:
+    """A read that was not seen is dated at its answer, so it tells nothing. The columns are narrow, to be kept."""
+    socket = (operations.socket * (transport_of(operations.listener) != Transport.UDP)).astype(np.uint32)
+    touches = Touches(operations.ts, operations.tid, socket, operations.is_read)
+    return tables.take(touches, (operations.bytes > 0) | (operations.is_read == 0))
+
+
+def _without_parts_of(unread: Exchanges, others: Exchanges) -> Exchanges:
+    """The unread rest of a request that has been partly read is not another request."""
+    return tables.take(unread, ~np.isin(unread.socket, others.socket[others.is_answered == 0]))
 
 
 class SocketPairing:
     def __init__(self, history: History) -> None:
         self._streams, self._datagrams = StreamPairing(history), DatagramPairing()
-        self._calls, self._ledger = CallLinker(), CpuLedger(history.running)
-        self.look_ahead = self._calls.look_ahead
+        self._unread, self._hang_ups = Unread(), HangUps()
 
-    def _operations(self, chunk: Chunk) -> Operations:
-        reads, sends = chunk.records.read, chunk.records.send
-        calls = self._calls.link(sends, chunk.records.call, chunk.end)
-        if not len(reads) and not len(sends):
-            return tables.empty(Operations)
-        order, no_reads = np.argsort(np.append(reads.ts, sends.ts), kind="stable"), np.zeros_like(reads.ts)
-
-        def merged(of_reads: Column, of_sends: Column) -> Column:
-            return np.concatenate((of_reads, of_sends))[order]
-
-        ts, tid, size = merged(reads.ts, sends.ts), merged(reads.tid, sends.tid), merged(reads.bytes, sends.bytes)
-        is_read = order < len(reads)
-        return Operations(
-            ts=ts,
-            wire=ts - merged(reads.unread, sends.late),
-            is_read=is_read,
-            socket=merged(reads.socket, sends.socket),
-            listener=merged(listener_of(reads), listener_of(sends)),
-            tid=tid,
-            bytes=size,
-            left=merged(reads.left, np.zeros_like(sends.ts)),
-            # A read that was not seen is dated at its answer, so the work came before it, as it does for a send.
-            own_cpu=self._ledger.book(Marks(tid, ts, is_read & (size > 0)), chunk.end),
-            call_start=merged(no_reads, calls.start),
-            call_end=merged(no_reads, calls.end),
-        )
-
-    def feed(self, chunk: Chunk, is_last: bool) -> Exchanges:
+    def feed(self, chunk: Chunk, operations: Operations) -> Exchanges:
         """The exchanges that are over, answered or not."""
-        operations, records = self._operations(chunk), chunk.records
-        is_datagram = operations.listener >> PORT_BITS == Transport.UDP
-        on_streams = self._streams.feed(tables.take(operations, ~is_datagram), records.close, chunk.end, is_last)
-        in_datagrams = self._datagrams.feed(tables.take(operations, is_datagram), records.arrive, chunk.end, is_last)
-        return tables.concat(Exchanges, [on_streams, in_datagrams])
+        records, hang_ups = chunk.records, self._hang_ups
+        is_datagram = transport_of(operations.listener) == Transport.UDP
+        is_on_stream = (records.arrive.transport == Transport.TCP) | (records.arrive.transport == Transport.UNIX)
+        hang_ups.add(records.close)
+        ended = np.append(records.close.socket[records.close.may_send == 0], hang_ups.before(chunk.end - LATEST_ANSWER))
+        over, is_followed = self._streams.feed(tables.take(operations, ~is_datagram), ended, chunk.end)
+        on_streams = judged(over, is_followed, hang_ups.times(over.socket), None)
+        self._unread.feed(tables.take(records.arrive, is_on_stream), records.read)
+        never_read = _without_parts_of(self._unread.take_closed(records.close, hang_ups, chunk.end), on_streams)
+        hang_ups.keep_only(np.append(self._streams.open.socket, self._unread.arrivals.socket))
+        in_datagrams = self._datagrams.feed(
+            tables.take(operations, is_datagram), tables.take(records.arrive, ~is_on_stream), chunk.end
+        )
+        return tables.concat(Exchanges, [on_streams, never_read, in_datagrams])
 
-    def provisional(self, now: int) -> Exchanges:
-        """Those that have an answer, though more of it may follow."""
-        exchanges = tables.concat(Exchanges, [self._streams.open, self._datagrams.provisional(now)])
-        return tables.take(exchanges, (exchanges.sender > 0) & (exchanges.reader > 0))
+    def still_open(self, now: int) -> Exchanges:
+        """As they would count if the trace ended now."""
+        latest = self._streams.open
+        on_streams = judged(latest, np.zeros(len(latest), bool), self._hang_ups.times(latest.socket), now)
+        unread = _without_parts_of(self._unread.waiting(self._hang_ups, now), on_streams)
+        return tables.concat(Exchanges, [on_streams, unread, self._datagrams.still_open(now)])

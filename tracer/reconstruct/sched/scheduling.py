@@ -35,7 +35,8 @@ class Scheduling:
     def __init__(self, header: Header, cgroups: CgroupTree, until: int) -> None:
         self._cgroups = cgroups
         self.states, self._legs = StateTracker(until), LegFinder()
-        self._throttles = ThrottleTracker(cgroups, has_timers="hrtimer_expire_entry" in header.hooks)
+        has_timers = header.loader != "bcc" and "hrtimer_expire_entry" in header.hooks  # BCC sights nothing in them
+        self._throttles = ThrottleTracker(cgroups, has_timers)
         self._past = self._to_come = tables.empty(Throttles)  # settled: ended by the last chunk, or later
 
     def look_ahead(self, chunk: Chunk, gaps: Gaps) -> None:

@@ -140,6 +140,7 @@ def _stretches(lined: _Lined, switches: Switches, now: int) -> tuple[ThreadSpans
         first_spell=lined.spell[before],
         slept_at=left_at,
         waker=switches.waker[switch] * has_slept,
+        cause=switches.cause[switch],
     )
     return running, waits
 
@@ -157,4 +158,5 @@ def _unfinished_waits(lined: _Lined, now: int) -> Waits:
         first_spell=spell,
         slept_at=queued.ts,
         waker=np.zeros(len(rows), np.int64),
+        cause=np.zeros(len(rows), np.int64),
     )

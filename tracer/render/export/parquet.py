@@ -15,25 +15,31 @@ from tracer.render.export.rows import Batch
 
 TIME = pl.Datetime("ns", "UTC")
 TYPES: dict[str, Any] = {  # any other is a whole number
-    "cgroup": pl.String,
-    "label": pl.String,
+    **dict.fromkeys(
+        ("cgroup", "label", "ending", "state", "throttled_by", "blocked_on", "peer", "peer_cgroup"), pl.String
+    ),
     "latency_ns": pl.Struct(dict.fromkeys(("p50", "p90", "p99"), pl.Int64)),
 }
 SERIES_TYPES = TYPES | {"runqueue_ns": pl.Struct(dict.fromkeys(("count", "p50", "p99"), pl.Int64))}
+REQUEST_COLUMNS = (
+    "tid",
+    "port",
+    "label",
+    "own_cpu_ns",
+    "unread_ns",
+    *(f"{part}_ns" for part in PARTS),
+    "bytes_in",
+    "bytes_out",
+    "id",
+)
 COLUMNS = {
     "throttles": ("cgroup", "cpu"),
     "bursts": ("cgroup", "requests_delayed"),
     "waits": ("tid", "cpu", "throttled_ns"),
-    "requests": (
-        "tid",
-        "port",
-        "label",
-        "own_cpu_ns",
-        "unread_ns",
-        *(f"{part}_ns" for part in PARTS),
-        "bytes_in",
-        "bytes_out",
-    ),
+    "requests": REQUEST_COLUMNS,
+    "incomplete_requests": (*REQUEST_COLUMNS, "ending"),
+    "inner_requests": (*REQUEST_COLUMNS, "ending"),
+    "paths": ("request", "tid", "cgroup", "state", "throttled_by", "blocked_on", "peer", "peer_cgroup"),
     "series": ("cgroup", "unseen_ns", "cpu_ns", "stalled_ns", "runqueue_ns", "requests", "latency_ns"),
     "gaps": (),
 }

@@ -5,10 +5,11 @@ from itertools import count
 from typing import Any, BinaryIO
 
 from tracer.arrays import tables
-from tracer.model.requests import PARTS, PORT_MASK, Requests
+from tracer.model.requests import PARTS, PORT_MASK, Ending, Requests, Segments
 from tracer.model.summary import Summary
 from tracer.model.table import UNKNOWN
 from tracer.model.timeline import SeriesRow, StateRows, Timeline, WaitRows
+from tracer.render.export.rows import path_rows
 from tracer.render.export.timeline_json import write_array
 from tracer.units import MS, SECOND, US
 
@@ -39,7 +40,7 @@ class _Events:
         self._timeline = timeline
         self._threads = {each.tid: (each.pid or each.tid, each.tid) for each in summary.threads if each.tid}
         self._tracks: dict[tuple[str, str], Track] = {}
-        self._ids, self._request_ids = count(FIRST_MADE_UP_ID), count(1)
+        self._ids = count(FIRST_MADE_UP_ID)
         self._names = [_name("thread", self._threads[each.tid], each.comm) for each in summary.threads if each.tid]
         leaders = [(each.tid, each.comm) for each in summary.threads if each.tid and each.tid == each.pid]
         self._names += [_name("process", (pid, 0), comm) for pid, comm in leaders]
@@ -59,16 +60,38 @@ class _Events:
         rows = tables.rows(batch.tid, batch.start, batch.end)
         return [_slice(name, self._threads[tid], start, end) for tid, start, end in rows if tid in self._threads]
 
+    def _async(self, name: str, request: int, start: int, end: int, arguments: dict[str, Any]) -> list[Event]:
+        """Slices with the same id and category share a track."""
+        shared = {"cat": "request", "name": name, "pid": self._track("requests")[0], "id2": {"local": hex(request)}}
+        return [shared | {"ph": "b", "ts": start / US, "args": arguments}, shared | {"ph": "e", "ts": end / US}]
+
     def _requests(self, batch: Requests) -> list[Event]:
-        events, pid = [], self._track("requests")[0]
-        for start, end, listener, label, *parts in tables.rows(
-            batch.start, batch.end, batch.listener, batch.label, *batch.parts
+        events, labels = [], self._timeline.labels
+        for request, start, end, listener, label, ending, *parts in tables.rows(
+            self._timeline.ids_of(batch),
+            batch.start,
+            batch.end,
+            batch.listener,
+            batch.label,
+            batch.ending,
+            *batch.parts,
         ):
             unlabelled = f"port {listener & PORT_MASK}" if listener > 0 else "request"
-            name = unlabelled if label == UNKNOWN else self._timeline.labels[label]
-            shared = {"cat": "request", "name": name, "pid": pid, "id2": {"local": hex(next(self._request_ids))}}
+            name = unlabelled if label == UNKNOWN else labels[label]
+            name += f" ({Ending(ending).name.lower()})" if ending else ""
             arguments = {f"{part}_ms": time / MS for part, time in zip(PARTS, parts, strict=True)}
-            events += [shared | {"ph": "b", "ts": start / US, "args": arguments}, shared | {"ph": "e", "ts": end / US}]
+            events += self._async(name, request, start, end, arguments)
+        return events
+
+    def _paths(self, batch: Segments) -> list[Event]:
+        """Each path gets a track beside its request's."""
+        columns, events = path_rows(self._timeline, batch), []
+        for values in zip(
+            *(list(each) if isinstance(each, list) else each.tolist() for each in columns.values()), strict=True
+        ):
+            row = {name: value for name, value in zip(columns, values, strict=True) if value not in (None, UNKNOWN)}
+            slices = self._async(row.pop("state"), row.pop("request"), row.pop("start_ns"), row.pop("end_ns"), row)
+            events += [each | {"cat": "path"} for each in slices]
         return events
 
     def _counters(self, row: SeriesRow) -> list[Event]:
@@ -98,6 +121,7 @@ class _Events:
         yield from (self._states("runnable", batch) for batch in timeline.waits)
         yield from (self._states("throttled", batch) for batch in timeline.stalls)
         yield from map(self._requests, timeline.requests())
+        yield from map(self._paths, timeline.paths)
         yield from (self._counters(row) for second in timeline.series() for row in second)
         yield self._names
 

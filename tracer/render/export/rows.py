@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracer.model.requests import PORT_MASK, Requests
+from tracer.arrays import tables
+from tracer.model.requests import PARTS, PORT_MASK, Ending, Requests, Segments
 from tracer.model.table import UNKNOWN, Column, Spans
 from tracer.model.timeline import SeriesRow, Timeline
 from tracer.model.trace import Header
@@ -23,7 +24,7 @@ def origin_time(header: Header) -> str:
     return f"{whole:%Y-%m-%dT%H:%M:%S}.{header.wall_ns % SECOND:09}Z"
 
 
-def _named(column: Column, name: Callable[[int], str]) -> list[Any]:
+def _named(column: Column, name: Callable[[int], str | None]) -> list[Any]:
     distinct, index = np.unique(column, return_inverse=True)
     names: list[Any] = np.array([None if each < 0 else name(each) for each in distinct.tolist()], object)[
         index
@@ -47,6 +48,26 @@ def _series(timeline: Timeline) -> Iterator[Batch]:
     yield batch(pending)
 
 
+def path_rows(timeline: Timeline, batch: Segments) -> Batch:
+    def path_of(group: int) -> str | None:
+        return timeline.cgroups[group].path if group else None
+
+    limit, reason = (
+        np.where(batch.state == PARTS.index(each), batch.detail, UNKNOWN) for each in ("throttled", "blocked")
+    )
+    return {
+        "request": batch.request,
+        **_times(batch),
+        "tid": batch.tid,
+        "cgroup": _named(batch.group, path_of),
+        "state": _named(batch.state, PARTS.__getitem__),
+        "throttled_by": _named(limit, path_of),
+        "blocked_on": _named(reason, lambda each: timeline.reasons[each][0]),
+        "peer": _named(reason, lambda each: timeline.reasons[each][1]),
+        "peer_cgroup": _named(reason, lambda each: path_of(timeline.reasons[each][2])),
+    }
+
+
 def published(timeline: Timeline) -> dict[str, Iterable[Batch]]:
     def cgroups(groups: Column) -> Batch:
         return {"cgroup": _named(groups, lambda group: timeline.cgroups[group].path)}
@@ -54,6 +75,7 @@ def published(timeline: Timeline) -> dict[str, Iterable[Batch]]:
     def requests(batch: Requests) -> Batch:
         port = np.maximum(batch.listener, 0) & PORT_MASK
         return {
+            "id": timeline.ids_of(batch),
             **_times(batch),
             "own_cpu_ns": batch.own_cpu,
             "unread_ns": batch.unread,
@@ -65,6 +87,9 @@ def published(timeline: Timeline) -> dict[str, Iterable[Batch]]:
             "label": _named(batch.label, timeline.labels.__getitem__),
         }
 
+    def with_endings(batch: Requests) -> Batch:
+        return requests(batch) | {"ending": _named(batch.ending, lambda each: Ending(each).name.lower())}
+
     return {
         "throttles": ({**cgroups(each.group), "cpu": each.cpu, **_times(each)} for each in timeline.throttles),
         "bursts": (
@@ -74,7 +99,10 @@ def published(timeline: Timeline) -> dict[str, Iterable[Batch]]:
             {"tid": each.tid, "cpu": each.cpu, **_times(each), "throttled_ns": each.throttled}
             for each in timeline.waits
         ),
-        "requests": map(requests, timeline.requests()),
+        "requests": (requests(tables.take(each, each.ending == Ending.WHOLE)) for each in timeline.requests()),
+        "incomplete_requests": map(with_endings, timeline.incomplete()),
+        "inner_requests": map(with_endings, timeline.inner()),
+        "paths": (path_rows(timeline, each) for each in timeline.paths),
         "series": _series(timeline),
         "gaps": [_times(timeline.gaps)],
     }

@@ -17,7 +17,7 @@ from tracer.model.whatif import WhatIf
 from tracer.render.export.rows import origin_time
 from tracer.render.html.chart_data import chart_data
 from tracer.render.text import report, whatif
-from tracer.units import printable, show_share, show_time
+from tracer.units import printable, show_bound, show_share, show_time
 
 RANKED, ROWS = 8, 21
 BOKEH = ("bokeh.min.js", "bokeh-api.min.js")  # hatch_build.py puts them here
@@ -43,7 +43,12 @@ def _finding(finding: Finding) -> str:
 def _split(requests: LatencyFigures) -> str:
     def row(name: str, time: int | None, shares: Parts[float]) -> list[str]:
         bar = "".join(f'<i class="{part}" style="width:{share:.1%}"></i>' for part, share in shares.named().items())
-        return [name, show_time(time), *map(show_share, shares), f'<span class="bar">{bar}</span>']
+        return [
+            name,
+            show_bound(time, requests.is_lower_bound("max" if name == "tail" else name)),
+            *map(show_share, shares),
+            f'<span class="bar">{bar}</span>',
+        ]
 
     latency, around = requests.latency_ns, requests.around
     rows = [
@@ -90,7 +95,7 @@ def write(stream: BinaryIO, header: Header, summary: Summary, charts: Charts, cu
     filled = Template((here / "report.html").read_text("utf-8")).substitute(
         target=_text(summary.target),
         verdict=_text(summary.verdict.text),
-        about=" ".join(map(_text, [about, *summary.notes])),
+        about=" ".join(map(_text, [*report.tail_details(summary), about, *summary.notes])),
         findings="".join(map(_finding, summary.verdict.findings)),
         tables=_tables(summary),
         remarks=_text(" ".join(_remarks(curve))),

@@ -18,8 +18,13 @@ def _show(metric: str, value: float | None) -> str:
     return show_share(value) if metric == "stalled" else show_time(value)
 
 
+def _sides(change: Change) -> tuple[str, str]:
+    before, after = _show(change.metric, change.before), _show(change.metric, change.after)
+    return "≥ " * change.before_is_lower_bound + before, "≥ " * change.after_is_lower_bound + after
+
+
 def _movement(change: Change) -> str:
-    return f"from {show_time(change.before)} to {show_time(change.after)}"
+    return "from {} to {}".format(*_sides(change))
 
 
 def _opening(result: Comparison) -> str:
@@ -27,10 +32,12 @@ def _opening(result: Comparison) -> str:
     p99, requests = by_name["p99"], result.after.requests
     if p99.change is None or not requests or not result.dominant:
         return f"One run has no requests, so only CPU use is compared. After: {result.after.verdict.text}"
+    has_bound = p99.before_is_lower_bound or p99.after_is_lower_bound
+    why = "some requests were not timed whole" if has_bound else "the runs are too short to tell that from noise"
     said = {
         True: f"p99 {'rose' if p99.change > 0 else 'fell'} {_movement(p99)}.",
         False: f"p99 went {_movement(p99)}, which is within the noise.",
-        None: f"p99 went {_movement(p99)}, but the runs are too short to tell that from noise.",
+        None: f"p99 went {_movement(p99)}, but {why}.",
     }[p99.significant]
     if result.changed_most:
         said += f" Time {result.changed_most} changed most, {_movement(by_name[result.changed_most])} a request."
@@ -43,8 +50,7 @@ def _row(change: Change) -> list[str]:
     relative = "" if change.relative is None else f"{change.relative:+.0%}"
     return [
         TITLES.get(name, name),
-        _show(name, change.before),
-        _show(name, change.after),
+        *_sides(change),
         relative,
         "noise" if is_noise else "",
     ]
@@ -53,4 +59,6 @@ def _row(change: Change) -> list[str]:
 def render(result: Comparison) -> str:
     lengths = ["length", show_time(result.before.duration_ns), show_time(result.after.duration_ns), "", ""]
     rows = [lengths, *map(_row, result.changes)]
+    if any(incomplete := [each.requests and each.requests.incomplete for each in (result.before, result.after)]):
+        rows.append(["incomplete requests", *("-" if each is None else f"{each:,}" for each in incomplete), "", ""])
     return page(paragraph(_opening(result), bold=True), table(["", "BEFORE", "AFTER", "CHANGE", ""], rows))

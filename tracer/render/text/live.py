@@ -7,9 +7,9 @@ import click
 
 from tracer.arrays import tables
 from tracer.model.live import KEPT_SECONDS, LiveView, Second
-from tracer.model.requests import PARTS
+from tracer.model.requests import PARTS, Ending
 from tracer.render.text.layout import page, paragraph, table, width
-from tracer.units import SECOND, show_cpus, show_share, show_time
+from tracer.units import SECOND, show_bound, show_cpus, show_share, show_time
 
 LINE = "{:>6} {:>6} {:>6} {:>8} {:>6} {:>8} {:>8} {:>7} {:>7} {:>9}"
 HEADING = LINE.format("TIME", "USED", "LIMIT", "STALLED", "BURSTS", "RUNQ P99", "REQUESTS", "P50", "P99", "THROTTLED")
@@ -26,8 +26,10 @@ def line(second: Second) -> str:
         second.bursts,
         show_time(second.runqueue_p99),
         "-" if second.requests is None else f"{second.requests:,}",
-        show_time(second.p50),
-        show_time(second.p99),
+        *(
+            show_bound(each, (each or 0) > second.lower_bounds_above).replace("≥ ", "≥")
+            for each in (second.p50, second.p99)
+        ),
         show_share(second.throttled_share),
     )
 
@@ -56,8 +58,8 @@ def screen(view: LiveView) -> str:
         _strip("p99", p99, slowest or 0, show_time(slowest), "yellow"),
     ]
     rows = [
-        [f"at {start / SECOND:.3f} s", *map(show_time, times)]
-        for start, *times in tables.rows(worst.start, worst.length, *worst.parts)
+        [f"at {start / SECOND:.3f} s", show_bound(length, ending != Ending.WHOLE), *map(show_time, parts)]
+        for start, length, ending, *parts in tables.rows(worst.start, worst.length, worst.ending, *worst.parts)
     ]
     return page(
         title(view.target),

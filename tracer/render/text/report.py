@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from tracer.host.containers import short_name
 from tracer.model.requests import PARTS, Parts
-from tracer.model.summary import CgroupFigures, Finding, LatencyFigures, LoggedRequests, Summary
+from tracer.model.summary import CgroupFigures, Finding, LatencyFigures, LoggedRequests, Port, SocketRequests, Summary
 from tracer.render.text.layout import page, paragraph, table
-from tracer.units import MS, SECOND, counted, printable, show_cpus, show_share, show_time
+from tracer.units import MS, SECOND, counted, printable, show_bound, show_cpus, show_share, show_time
 
 BURSTS, CGROUPS, BREAKDOWN, NAMES = 3, 6, 5, 3  # rows of each; together they fit 24 lines in the usual case
+MENTIONED = 0.05  # of the tail
 LATENCY_HEADINGS = ("REQUESTS", "COUNT", "DELAYED", "P50", "P90", "P99", "MAX", "TAIL THROTTLED")
 CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "P99", "MAX")
 
@@ -28,6 +29,14 @@ def _more(count: int, noun: str) -> list[str]:
     return [f"and {counted(count, f'more {noun}')}; --json lists them"] if count > 0 else []
 
 
+def _port_name(port: Port) -> str:
+    return " ".join(map(str, filter(None, [port.transport, port.port, port.inner and "(inner)"])))
+
+
+def _throttled_share(figures: LatencyFigures) -> str:
+    return " to ".join(dict.fromkeys(map(show_share, figures.tail_throttled_range)))
+
+
 def latency_rows(summary: Summary) -> list[list[str]]:
     """All requests, then each port's or label's."""
     if not (requests := summary.requests):
@@ -36,16 +45,19 @@ def latency_rows(summary: Summary) -> list[list[str]]:
     if isinstance(requests, LoggedRequests):
         parts = [(each.label, each) for each in requests.labels]
     else:
-        parts = [(f"{each.transport} {each.port or ''}", each.requests) for each in summary.ports if each.requests]
+        parts = [(_port_name(each), each.requests) for each in summary.ports if each.requests]
+    entries = (
+        sum(not each.inner for each in summary.ports if each.requests) if isinstance(requests, SocketRequests) else 0
+    )
     return [
         [
             name,
             f"{each.count:,}",
             f"{each.delayed_by_throttle:,}",
-            *map(show_time, each.latency_ns.named().values()),
-            show_share(each.tail.throttled),
+            *(show_bound(time, each.is_lower_bound(which)) for which, time in each.latency_ns.named().items()),
+            _throttled_share(each),
         ]
-        for name, each in (parts if len(parts) == 1 else [("all", requests), *parts])
+        for name, each in (parts if 1 in (len(parts), entries) else [("all", requests), *parts])
     ]
 
 
@@ -63,6 +75,19 @@ def _split(summary: Summary) -> list[str]:
     else:
         rows = [row(f"{thread.comm} ({thread.tid})", thread.parts) for thread in summary.threads[:NAMES]]
     return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows)
+
+
+def tail_details(summary: Summary) -> list[str]:
+    """Whose limits held the tail, if there were several, and what it was blocked on."""
+    if not (requests := summary.requests):
+        return []
+    held = [(short_name(path), share) for path, share in requests.tail_throttled_by.items() if share >= MENTIONED]
+    sleeps = [(each.in_words, each.share) for each in requests.tail_blocked_on if each.share >= MENTIONED]
+    return [
+        f"{title} {', '.join(f'{name} ({show_share(share)})' for name, share in listed[:NAMES])}."
+        for title, listed, fewest in (("The tail was throttled by", held, 2), ("The tail waited for", sleeps, 1))
+        if len(listed) >= fewest
+    ]
 
 
 def _bursts(summary: Summary) -> list[str]:
@@ -107,10 +132,14 @@ def footer_text(summary: Summary) -> str:
         f"Traced {summary.target} for {show_time(summary.duration_ns)}",
         f"{counted(summary.lost_events, 'event')} lost",
     ]
-    if unanswered := sum(port.unanswered or 0 for port in summary.ports):
+    if summary.requests and summary.requests.incomplete:
+        facts.append(f"{counted(summary.requests.incomplete, 'request')} incomplete")
+    if unanswered := sum(port.unanswered or 0 for port in summary.ports if not port.inner):
         facts.append(f"{counted(unanswered, 'request')} unanswered")
     if streams := sum(port.streams for port in summary.ports):
         facts.append(f"{counted(streams, 'push stream')} left out")
+    if unrequested := sum(port.unrequested for port in summary.ports if not port.multiplexed):
+        facts.append(f"{counted(unrequested, 'response')} to no request that was seen")
     return "; ".join(facts) + "."
 
 
@@ -120,7 +149,7 @@ def render(summary: Summary) -> str:
         paragraph(summary.verdict.text, bold=True)
         + [line for each in summary.verdict.findings for line in _finding(each)],
         _latencies(summary),
-        _split(summary),
+        _split(summary) + [line for text in tail_details(summary) for line in paragraph(text, rest="  ")],
         _bursts(summary),
         table(CGROUP_HEADINGS, cgroup_rows(cgroups[:CGROUPS], summary.seen_ns))
         + _more(len(cgroups) - CGROUPS, "cgroup"),

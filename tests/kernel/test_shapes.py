@@ -1,0 +1,19 @@
+"""The verdict against a rerun with the limit lifted. bench/verdicts.py runs every shape, for longer."""
+
+import pytest
+
+from tests.shapes.shapes import SHAPES
+from tests.shapes.trial import try_out
+
+pytestmark = pytest.mark.kernel
+QUICK = ("haproxy, then GUNICORN", "REDIS", "PHP-FPM", "HTTP.SERVER", "GO, Sleep", "POSTGRESQL", "busy with its own")
+
+
+@pytest.mark.parametrize("name", [name for name in SHAPES if any(part in name for part in QUICK)])
+def test_a_shape(lab, figure, name):
+    trial = try_out(lab, SHAPES[name], seconds=3)
+    figure("throttled", " to ".join(f"{each:.0%}" for each in trial.requests["tail_throttled_range"]))
+    figure("saved", f"{trial.saved:.0%}")
+    assert trial.misses() == []
+    assert trial.requests["unanswered"] == sum(each["unanswered"] for each in trial.recording.summary["ports"]) == 0
+    assert "request_exceeds_quota" not in trial.recording.findings

@@ -1,0 +1,118 @@
+"""Cuts each request into turns, at the moments when it is known to be on a certain thread.
+
+Wake-ups alone lose a request whenever its thread does other work meanwhile. A proxy that is busy when a reply comes is
+not woken by it. So the sockets pin the path down wherever they can, and the walk fills in between:
+
+    arrival -- read -- call sent -- reply arrives -- response
+       reader    caller     replier, or a peer   sender
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracer.arrays import runs, tables
+from tracer.arrays.journal import NO_ROW, Page, at
+from tracer.model.records import Cause
+from tracer.model.requests import DETAIL_BITS
+from tracer.model.table import Column, Spans
+from tracer.reconstruct.paths.attention import Attention
+from tracer.reconstruct.paths.history import Calls, HandOffs, History, Responses, Touches
+from tracer.reconstruct.paths.walk import Turns
+from tracer.reconstruct.requests.exchanges import Exchanges
+from tracer.units import LONGEST_TIME
+
+MOST_CALLS = 200  # in a row; the walk follows any earlier ones by their wake-ups
+
+
+@dataclass(frozen=True)
+class Away(Spans):
+    """A request is on no watched thread."""
+
+    request: Column
+    reason: Column
+
+
+@dataclass(frozen=True)
+class Itinerary:
+    """These do not overlap, and together cover each request from its read to its last send."""
+
+    turns: Turns
+    away: Away
+    inner: Turns  # whole calls to watched threads, which `turns` has in pieces
+
+
+class _Splitter:
+    def __init__(self, readers: Column, calls: Page[Calls], responses: Page[Responses], touches: Page[Touches]) -> None:
+        self._readers, self._calls, self._responses, self._touches = readers, calls, responses, touches
+        self.turns: list[Turns] = []
+        self.away: list[Away] = []
+        self.inner: list[Turns] = []
+
+    def _split(self, turns: Turns, calls: Calls, rows: Column) -> tuple[Turns, Turns]:
+        """Takes each turn's last call out of it. What is left to look into ends in a reply, or in that call."""
+        is_split = (at(calls.asked, rows, -LONGEST_TIME) >= turns.start) & (at(calls.arrived, rows, 0) <= turns.end)
+        self.turns.append(tables.take(turns, ~is_split))
+        turns, calls = tables.take(turns, is_split), tables.take(calls, rows[is_split])
+        self.turns.append(replace(turns, start=calls.arrived))
+        reasons, is_watched = Cause.PEER << DETAIL_BITS | calls.peer, calls.replier > 0
+        self.away.append(tables.take(Away(calls.asked, calls.arrived, turns.request, reasons), ~is_watched))
+        self.inner.append(tables.take(Turns(calls.asked, calls.arrived, calls.replier, turns.request), is_watched))
+        before = Turns(turns.start, calls.asked, calls.caller, turns.request)
+        self.turns.append(tables.take(replace(before, tid=self._readers[before.request]), calls.caller == 0))
+        return self.inner[-1], tables.take(before, calls.caller > 0)
+
+    def before_sends(self, turns: Turns) -> tuple[Turns, Turns]:
+        rows = self._responses.after(turns.tid, turns.end)
+        rows[at(self._responses.events.since, rows, 0) > turns.end] = NO_ROW
+        return self._split(turns, self._responses.events, rows)
+
+    def before_calls(self, turns: Turns) -> tuple[Turns, Turns]:
+        """A call follows from the last reply that its thread read, unless that has led to a response already."""
+        rows, touched = self._calls.before(turns.tid, turns.end), self._touches.before(turns.tid, turns.end)
+        has_sent = at(self._touches.events.is_read, touched, 1) == 0
+        rows[has_sent & (at(self._touches.events.ts, touched, 0) > at(self._calls.events.ts, rows, 0))] = NO_ROW
+        return self._split(turns, self._calls.events, rows)
+
+
+def itinerary(exchanges: Exchanges, reach: Spans, history: History, touches: Page[Touches]) -> Itinerary:
+    """`reach` holds each request's calls."""
+    whole = Turns(exchanges.read, exchanges.last_sent, exchanges.sender, np.arange(len(exchanges)))
+    if not len(calls := history.calls.page(reach)):
+        return Itinerary(whole, tables.empty(Away), tables.empty(Turns))
+    splitter = _Splitter(exchanges.reader, calls, history.responses.page(reach), touches)
+    # A response in pieces may follow from a call at its first piece, and from another at its last.
+    rest = tables.take(replace(whole, start=exchanges.first_sent), exchanges.first_sent < whole.end)
+    sent, called = tables.concat(Turns, [replace(whole, end=exchanges.first_sent), rest]), tables.empty(Turns)
+    for _ in range(MOST_CALLS):
+        if not len(sent) and not len(called):
+            break
+        found = [split(turns) for split, turns in ((splitter.before_sends, sent), (splitter.before_calls, called))]
+        sent, called = (tables.concat(Turns, each) for each in zip(*found, strict=True))
+    turns = tables.concat(Turns, [*splitter.turns, sent, called])
+    return Itinerary(turns, tables.concat(Away, splitter.away), tables.concat(Turns, splitter.inner))
+
+
+def cut_at_sleeps(turns: Turns, attention: Attention, hand_offs: Page[HandOffs]) -> Turns:
+    """A thread that sleeps with a request in hand had it before that sleep too, so there the walk must come back to it.
+
+    Otherwise a moment's wait for a lock would book all that went before to the lock's holder.
+    """
+    if not len(hand_offs):
+        return turns
+    since, last = attention.turned_at(turns.tid, turns.end), hand_offs.before(turns.tid, turns.end)
+    first = hand_offs.after(turns.tid, np.minimum(since, turns.end))
+    # A worker's first sleep after its last answer is its wait for the next request.
+    first += (first != NO_ROW) & ~attention.has_read(turns.tid, turns.end)
+    first = np.where(first == NO_ROW, NO_ROW, np.maximum(first, hand_offs.after(turns.tid, turns.start)))
+    turn, row = runs.expand(first, np.where((first == NO_ROW) | (since >= turns.end), NO_ROW, last + 1))
+    times = hand_offs.events.slept_at[row]
+    is_inside = times > np.maximum(turns.start, since)[turn]
+    turn, times = turn[is_inside], times[is_inside]
+    is_first = runs.firsts(turn)
+    earlier = replace(
+        tables.take(turns, turn), start=np.where(is_first, turns.start[turn], runs.previous(times)), end=times
+    )
+    start = turns.start.copy()
+    start[turn] = times
+    return tables.concat(Turns, [replace(turns, start=start), earlier])

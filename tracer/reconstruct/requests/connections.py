@@ -1,0 +1,85 @@
+"""What happens to connections besides reads and sends: data that nobody reads, and clients that hang up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracer.arrays import runs, tables
+from tracer.arrays.journal import at
+from tracer.model.records import Arrivals, Closes, Reads
+from tracer.model.requests import Ending
+from tracer.model.table import Column, Spans, Table
+from tracer.reconstruct.paths.history import MEMORY
+from tracer.reconstruct.requests.exchanges import Exchanges, listener_of, unread_exchanges, with_tier
+from tracer.reconstruct.requests.fragments import NEVER, SHORTEST_PATIENCE
+
+
+@dataclass(frozen=True)
+class _HangUps(Table):
+    socket: Column  # in order
+    ts: Column
+
+
+class HangUps:
+    def __init__(self) -> None:
+        self._known = tables.empty(_HangUps)
+
+    def add(self, closes: Closes) -> None:
+        """Only the first on each socket counts."""
+        if len(closes):
+            every = tables.concat(_HangUps, [self._known, _HangUps(closes.socket, closes.ts)])
+            self._known = tables.take(every, np.unique(every.socket, return_index=True)[1])
+
+    def times(self, sockets: Column) -> Column:
+        return at(self._known.ts, runs.places_in(self._known.socket, sockets), NEVER)
+
+    def before(self, time: int) -> Column:
+        sockets: Column = self._known.socket[self._known.ts < time]
+        return sockets
+
+    def keep_only(self, sockets: Column) -> None:
+        self._known = tables.take(self._known, np.isin(self._known.socket, sockets))
+
+
+class Unread:
+    """The arrivals on streams that no read has followed."""
+
+    def __init__(self) -> None:
+        self.arrivals = tables.empty(Arrivals)  # the latest of each socket, in order of socket
+        # Where a process outside the target reads too, as a sibling worker does, unread data may be its to answer.
+        self._shared: set[int] = set()
+
+    def feed(self, arrivals: Arrivals, reads: Reads) -> None:
+        if not len(every := tables.concat(Arrivals, [self.arrivals, arrivals])):
+            return
+        last_read = runs.last_of_each(reads.socket)
+        read_at = at(reads.ts[last_read], runs.places_in(reads.socket[last_read], every.socket), -NEVER)
+        every = tables.take(every, every.ts > read_at)
+        every = tables.take(every, runs.key_order(every.socket))
+        is_first = runs.firsts(every.socket)
+        # An arrival is reported only if the last has been taken. A read of the target's would have shown by now.
+        was_taken = ~is_first & (every.ts - runs.previous(every.ts) > SHORTEST_PATIENCE)
+        self._shared.update(np.unique(listener_of(every)[was_taken]).tolist())
+        self.arrivals = tables.take(every, runs.lasts(is_first))
+
+    def _exchanges(self, arrivals: Arrivals, hung_up_at: Column, now: int) -> Exchanges:
+        listeners, has_hung_up = listener_of(arrivals), hung_up_at < NEVER
+        ending = np.where(has_hung_up, Ending.ABANDONED, Ending.WAITING)
+        spans = Spans(arrivals.ts, np.where(has_hung_up, hung_up_at, now))
+        exchanges = unread_exchanges(spans, arrivals.socket, with_tier(listeners, arrivals.flags), ending)
+        is_goodbye = has_hung_up & (spans.length <= SHORTEST_PATIENCE)
+        return tables.take(exchanges, ~is_goodbye & ~np.isin(listeners, list(self._shared)))
+
+    def take_closed(self, closes: Closes, hang_ups: HangUps, now: int) -> Exchanges:
+        """Also those that hung up long ago, since not every close is reported."""
+        closes = tables.take(closes, closes.may_send == 0)
+        if not len(self.arrivals):
+            return tables.empty(Exchanges)
+        is_closed = np.isin(self.arrivals.socket, np.append(closes.socket, hang_ups.before(now - MEMORY)))
+        closed, self.arrivals = tables.take(self.arrivals, is_closed), tables.take(self.arrivals, ~is_closed)
+        was_taken = np.isin(closed.socket, closes.socket[closes.has_unread == 0])
+        self._shared.update(np.unique(listener_of(closed)[was_taken]).tolist())
+        return self._exchanges(closed, hang_ups.times(closed.socket), 0)
+
+    def waiting(self, hang_ups: HangUps, now: int) -> Exchanges:
+        return self._exchanges(self.arrivals, hang_ups.times(self.arrivals.socket), now)
