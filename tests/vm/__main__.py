@@ -1,17 +1,20 @@
-"""Runs tests on other kernels, in QEMU: python -m tests.vm [--others-load] [GUEST...] [-- PYTEST OPTIONS]
+"""Runs tests on other kernels, in QEMU: python -m tests.vm [--quick] [GUEST...] [-- PYTEST OPTIONS]
 
-With --others-load, every other kernel of the matrix is booted too, far enough to load and attach the programs.
+With --quick, the guests that are named run only their core tests. Every other kernel of the matrix is booted too, far
+enough to load and attach the programs.
 """
 
 import shlex
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.vm import probe, userland
 from tests.vm.machine import run_python
 from tests.vm.matrix import GUESTS
 
 PYTEST = shlex.split("-m pytest -v --color=no --tb=short -p no:cacheprovider")
+CORE = "core or only_guest or sched_ext"
 LOAD_TEST = "tests/kernel/test_loading.py::test_every_program_loads_and_attaches"
 
 
@@ -21,26 +24,30 @@ def kernels_left_out(names):
     return [name for name in by_kernel.values() if name not in names]
 
 
-def passes(name, options):
-    print(f"Guest {name}", flush=True)
+def passes(name, options, is_quick=False):
     began, guest = time.monotonic(), GUESTS[name]
-    passed = run_python(guest, [*PYTEST, "-m", guest.marker, *options])
+    passed = run_python(
+        guest, [*PYTEST, "-m", f"({guest.marker}) and ({CORE})" if is_quick else guest.marker, *options], name
+    )
     print(f"Guest {name} {'passed' if passed else 'FAILED'} in {time.monotonic() - began:.0f} s", flush=True)
     return passed
 
 
 def main(arguments):
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    names = [each for each in arguments[:split] if each != "--others-load"] or list(GUESTS)
+    names, is_quick = [each for each in arguments[:split] if each != "--quick"] or list(GUESTS), "--quick" in arguments
     if unknown := set(names) - set(GUESTS):
         sys.exit(f"no guest {', '.join(unknown)}; choose from {', '.join(GUESTS)}")
-    runs = dict.fromkeys(names, arguments[split + 1 :] or ["tests/kernel"])
-    if "--others-load" in arguments[:split]:
-        runs |= {name: [LOAD_TEST] for name in kernels_left_out(names)}
     probe.build()
     userland.old_libbpf()
     userland.install_wheel()
-    failed = [name for name, options in runs.items() if not passes(name, options)]
+    others = kernels_left_out(names) if is_quick else []
+    for name in others:  # one at a time, since they share their archives
+        GUESTS[name].kernel.files()
+    with ThreadPoolExecutor(2) as pool:  # loading times nothing
+        results = dict(zip(others, pool.map(lambda name: passes(name, [LOAD_TEST]), others), strict=True))
+    results |= {name: passes(name, arguments[split + 1 :] or ["tests/kernel"], is_quick) for name in names}
+    failed = [name for name, passed in results.items() if not passed]
     sys.exit(f"failed in: {', '.join(failed)}" if failed else 0)
 
 

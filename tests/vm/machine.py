@@ -18,7 +18,8 @@ MODULES = (
     *("fscache", "netfs", "9pnet", "9pnet_virtio", "9p", "overlay"),
 )
 MOUNT_CGROUPS = {
-    1: "mount -t tmpfs none . && cd $PWD && mkdir cpu && mount -t cgroup -o cpu none cpu",
+    1: "mount -t tmpfs none . && cd $PWD && mkdir cpu && mount -t cgroup -o cpu none cpu"
+    " && mkdir freezer && mount -t cgroup -o freezer none freezer",
     2: "mount -t cgroup2 none . && cd $PWD && echo +cpu +memory >cgroup.subtree_control",
 }
 LONGEST_RUN = 1500
@@ -88,7 +89,7 @@ def initramfs(directory, image, machine, job):
     return directory.with_name("initrd")
 
 
-def run_python(guest, arguments):
+def run_python(guest, arguments, name):
     """Returns whether it succeeded."""
     image, machine = guest.kernel.files(), machine_for(guest)
     shares = {"root": machine.root, "checkout": ROOT}
@@ -107,6 +108,6 @@ def run_python(guest, arguments):
             qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace"
         ) as running:
             for line in running.stdout:
-                print("  | " + line, end="", flush=True)
+                print(f"{name} | {line}", end="", flush=True)
                 passed |= line.strip() == "guest status 0"
         return passed

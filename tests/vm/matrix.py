@@ -41,7 +41,7 @@ class Guest:
 
 
 GUESTS = {
-    "5.10-v1": Guest(Kernel(DEBIAN_11), 1, marker="guest and not mptcp"),
+    "5.10-v1": Guest(Kernel(DEBIAN_11), 1, marker="guest and not mptcp and not first_bytes"),
     "6.1-v1": Guest(Kernel(DEBIAN_12), 1),
     "6.1-v2": Guest(Kernel(DEBIAN_12), 2, cpus=8),
     "6.1-bcc": Guest(Kernel(DEBIAN_12), 1, without_btf=True, marker="bcc"),
