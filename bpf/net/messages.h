@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Tells handshakes and goodbyes from requests, by a few bytes of the buffer that the target has just read or sent.
+ * Tells handshakes, heartbeats and goodbyes from requests, by a few bytes of what the target has just read or sent.
  * Those bytes go no further than this file: only flags leave it.
  */
 #pragma once
@@ -12,11 +12,12 @@ enum {
 	SPEAKS_TLS,
 	SPEAKS_POSTGRES,
 	SPEAKS_MYSQL,
+	SPEAKS_WEBSOCKET,
 };
 
 enum {
 	LOOKS = 3, /* messages, after which a connection is taken for no protocol known here */
-	LONGEST_GOODBYE = 96, /* a TLS alert under a CBC cipher */
+	LONGEST_UPKEEP = 96, /* a TLS alert under a CBC cipher */
 	LONGEST_INTERIM = 1024,
 	TLS_HEADER = 5,
 	TLS_CHANGE_CIPHER = 20,
@@ -24,6 +25,10 @@ enum {
 	TLS_HANDSHAKE = 22,
 	TLS_DATA = 23,
 	TLS_13_ALERT_SIZE = 19, /* it passes for data: two bytes, their type and a tag */
+	WEBSOCKET_LAST = 0x80, /* this and the next two are in a frame's first byte (RFC 6455) */
+	WEBSOCKET_COMPRESSED = 0x40,
+	WEBSOCKET_CONTROL = 0x08, /* close, ping or pong */
+	WEBSOCKET_MASKED = 0x80, /* in the second, with the length; all that a client sends is */
 };
 
 struct message {
@@ -63,6 +68,15 @@ INLINE bool is_http_method(u32 word)
 	       word == TEXT('O', 'P', 'T', 'I');
 }
 
+/* Whether the message is exactly one short frame. */
+INLINE bool is_websocket_frame(struct message *message, bool is_read)
+{
+	u8 kind = (message->head.bytes[0] & ~WEBSOCKET_COMPRESSED) ^ WEBSOCKET_LAST;
+	u8 length = message->head.bytes[1] ^ (is_read ? WEBSOCKET_MASKED : 0);
+
+	return kind && (kind & ~WEBSOCKET_CONTROL) <= 2 && length < 126 && message->size == length + (is_read ? 6 : 2);
+}
+
 INLINE void recognise(struct conversation *talk, struct message *message, bool is_read, bool is_opening)
 {
 	u8 *bytes = message->head.bytes;
@@ -81,6 +95,8 @@ INLINE void recognise(struct conversation *talk, struct message *message, bool i
 		/* A length, packet number 0, and version 10. */
 		talk->protocol = SPEAKS_MYSQL;
 		talk->is_greeting = true;
+	} else if (is_websocket_frame(message, is_read)) {
+		talk->protocol = SPEAKS_WEBSOCKET;
 	} else if (++talk->looks >= LOOKS) {
 		talk->protocol = SPEAKS_OTHER;
 	}
@@ -138,7 +154,7 @@ INLINE u8 in_tls(struct conversation *talk, struct message *message, bool is_rea
 
 	talk->alert_follows = is_read && is_alert && message->size == TLS_HEADER;
 	if (is_alert || is_its_body)
-		return MESSAGE_GOODBYE;
+		return MESSAGE_UPKEEP;
 	return talk->is_greeting ? in_tls_handshake(talk, message, is_read) : 0;
 }
 
@@ -158,7 +174,7 @@ INLINE u8 in_postgres(struct conversation *talk, struct message *message, bool i
 	u8 type = message->head.bytes[0];
 
 	if (is_read && message->size == 5 && type == 'X')
-		return MESSAGE_GOODBYE;
+		return MESSAGE_UPKEEP;
 	return talk->is_greeting ? in_login(talk, message, is_read, !type || type == 'p') : 0;
 }
 
@@ -169,9 +185,17 @@ INLINE u8 in_mysql(struct conversation *talk, struct message *message, bool is_r
 					    message->head.words[0] == 1 && message->head.bytes[4] == 1;
 
 	if (is_read && is_quit)
-		return MESSAGE_GOODBYE;
+		return MESSAGE_UPKEEP;
 	/* A command starts the packets' numbering again from 0. */
 	return talk->is_greeting ? in_login(talk, message, is_read, message->head.bytes[3]) : 0;
+}
+
+/* Socket.IO's heartbeats are text frames of one byte. */
+INLINE u8 in_websocket(struct message *message, bool is_read)
+{
+	bool is_upkeep = message->head.bytes[0] & WEBSOCKET_CONTROL || (message->head.bytes[1] & ~WEBSOCKET_MASKED) == 1;
+
+	return is_upkeep && is_websocket_frame(message, is_read) ? MESSAGE_UPKEEP : 0;
 }
 
 INLINE u8 in_http(struct conversation *talk, struct message *message, bool is_read)
@@ -179,7 +203,7 @@ INLINE u8 in_http(struct conversation *talk, struct message *message, bool is_re
 	if (is_read || message->head.words[0] != TEXT('H', 'T', 'T', 'P'))
 		return 0;
 	if (message->head.words[2] == TEXT(' ', '1', '0', '1'))
-		talk->protocol = SPEAKS_OTHER; /* a WebSocket from here on */
+		talk->protocol = SPEAKS_WEBSOCKET;
 	else if (message->head.bytes[9] == '1')
 		return MESSAGE_INTERIM;
 	/* This one may be sent to a connection that asked nothing. */
@@ -192,7 +216,7 @@ INLINE bool is_worth_a_look(struct conversation *talk, u32 size, bool is_read)
 		return true;
 	if (talk->protocol == SPEAKS_HTTP)
 		return !is_read && size <= LONGEST_INTERIM;
-	return talk->protocol != SPEAKS_OTHER && size <= LONGEST_GOODBYE;
+	return talk->protocol != SPEAKS_OTHER && size <= LONGEST_UPKEEP;
 }
 
 SHARED int look_into(u64 address, u32 size, u32 is_read, u32 is_opening)
@@ -217,6 +241,8 @@ SHARED int look_into(u64 address, u32 size, u32 is_read, u32 is_opening)
 		return in_http(talk, &message, is_read);
 	if (talk->protocol == SPEAKS_TLS)
 		return in_tls(talk, &message, is_read);
+	if (talk->protocol == SPEAKS_WEBSOCKET)
+		return in_websocket(&message, is_read);
 	if (talk->protocol == SPEAKS_POSTGRES)
 		return in_postgres(talk, &message, is_read);
 	return talk->protocol == SPEAKS_MYSQL ? in_mysql(talk, &message, is_read) : 0;

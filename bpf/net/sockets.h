@@ -259,7 +259,7 @@ INLINE int on_send(void *ctx, struct sock *sk, int result, bool is_function_hook
 		.flags = (flags & ~MESSAGE_STATUS_LINE) | (!bytes || is_after_hang_up(sk, state, transport) ? MESSAGE_TOO_LATE : 0),
 	};
 
-	if (!state->is_client && !(flags & (MESSAGE_INTERIM | MESSAGE_GOODBYE)))
+	if (!state->is_client && !(flags & (MESSAGE_INTERIM | MESSAGE_UPKEEP)))
 		emit(ctx, &record);
 	return 0;
 }

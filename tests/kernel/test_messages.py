@@ -12,6 +12,7 @@ import pytest
 from tests import client, servers
 from tests.formats.editing import frames_of
 from tests.kernel.checks import assert_matches_client, near
+from tests.lab import MS
 from tests.shapes import http_client, services
 from tracer.recording import frames
 
@@ -90,6 +91,29 @@ def test_an_upload_that_is_told_to_continue_and_then_pauses(lab):
     requests = recording.summary["requests"]
     assert (requests["count"], requests["latency_ns"]["max"]) == (1, near(latency))
     assert (requests["tail_blocked_on"][0]["kind"], requests["tail_blocked_on"][0]["share"]) == ("client", near(1.0))
+
+
+@pytest.mark.parametrize("is_older", [False, True], ids=["new", "older than the trace"])
+def test_a_websockets_heartbeats_are_no_requests(lab, is_older):
+    server = services.node(lab, lab.cgroup())
+
+    def upgraded():
+        connection = lab.enter_context(client.connect(("127.0.0.1", server.port)))
+        connection.send(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+        assert b" 101 " in connection.recv(256)
+        return connection
+
+    connection = is_older and upgraded()
+    with lab.recording("--pid", server.pid) as recording:
+        connection = connection or upgraded()
+        for _ in range(3):
+            assert connection.recv(256) == b"\x89\x00"
+            connection.send(b"\x8a\x80mask")
+        connection.send(b"\x81\x82maskhi")
+        assert connection.recv(256) == b"\x81\x02ok"
+    requests = recording.summary["requests"]
+    assert (requests["count"], requests["incomplete"], requests["unanswered"]) == (2 - is_older, 0, 0)
+    assert requests["latency_ns"]["max"] < 100 * MS
 
 
 def test_a_response_in_slow_pieces(lab, figure):

@@ -19,4 +19,11 @@ const server = require("http").createServer({ keepAliveTimeout: 60000 }, async (
     await actions[action](Number(amount), response, request);
   response.end("done");
 });
+// A WebSocket that is pinged three times. It ignores the pongs, and answers anything else.
+server.on("upgrade", (_, socket) => {
+  let pings = 3;
+  const ping = () => pings-- > 0 && setTimeout(() => socket.write(Buffer.from([0x89, 0])), 300);
+  socket.setNoDelay().write("HTTP/1.1 101 Switching Protocols\r\n\r\n", ping);
+  socket.on("data", (data) => (data.length > 6 ? socket.write("\x81\x02ok", "latin1") : ping()));
+});
 server.listen(0, "127.0.0.1", 1024, () => console.log(server.address().port));

@@ -1,11 +1,14 @@
 """No request vanishes, and nothing else is taken for one."""
 
+from dataclasses import replace
+
 import pytest
 from click.testing import CliRunner
 
 from tests.formats.test_exports import assert_fits_the_schemas
-from tests.simulator.scripts import TICK, Ask, Run, Send, Sleep, serve
-from tests.simulator.world import World
+from tests.simulator.scripts import TICK, Ask, Run, Send, Sleep, serve, spin
+from tests.simulator.world import World, write
+from tracer.arrays import tables
 from tracer.cli import main
 from tracer.diagnose.verdict import diagnose
 from tracer.errors import CgtraceError
@@ -88,6 +91,15 @@ def test_requests_that_are_never_read(tmp_path, transport):
     assert "harmless_throttling" not in recording.findings
 
 
+def test_a_read_that_a_gap_hid_does_not_hide_later_unread_requests(tmp_path):
+    trace = stuck(Transport.TCP)
+    reads, arrivals = trace.records.read, trace.records.arrive
+    arrivals.socket[5] = reads.socket[5] = reads.socket[0]
+    trace.records = replace(trace.records, read=tables.take(reads, reads.ts > reads.ts[0]))
+    chunks = [replace(each, lost=1, gaps=[(0, MS)]) if each.end == SECOND // 2 else each for each in trace.chunks()]
+    assert write(tmp_path / "lossy.cgtrace", trace.header, chunks).summary["requests"]["incomplete"] == 201
+
+
 def test_the_live_view_shows_them_while_they_wait():
     trace = stuck(Transport.TCP)
     measures, glance, seen = Measures(trace.header), Glance(), {}
@@ -130,6 +142,44 @@ def test_one_that_was_never_answered_is_booked_to_the_busy_inner_tier(tmp_path):
     front.request(100 * MS, [Ask(back, [Run(SECOND)])], timeout=SECOND)
     recording = world.run(2 * SECOND).recording(tmp_path)
     assert (recording.verdict["cgroup"], recording.summary["requests"]["incomplete"]) == ("/db", 1)
+
+
+def test_a_client_that_gives_up_during_its_handshake(tmp_path):
+    world, port = server(10 * MS)
+    port.request(0, [Run(200 * MS)])
+    for number in range(50):
+        port.request((number + 1) * 10 * MS, [Run(TICK)], timeout=SECOND)
+    trace = world.run(4 * SECOND)
+    trace.records.send.flags[1:] |= int(Message.HANDSHAKE)
+    rows = trace.recording(tmp_path).timeline["incomplete_requests"]
+    assert [(each["ending"], each["end_ns"] - each["start_ns"]) for each in rows] == [("abandoned", SECOND)] * 50
+
+
+@pytest.mark.parametrize("timeout", [None, 2 * SECOND], ids=["kept", "closed"])
+def test_a_notice_awaits_no_answer(tmp_path, timeout):
+    world, port = server(10 * MS)
+    port.request(50 * MS, [], is_answered=False, timeout=timeout)
+    for number in range(20):
+        port.request((number + 1) * 100 * MS, [Run(12 * MS)])
+    requests = world.run(3 * SECOND).recording(tmp_path).summary["requests"]
+    assert (requests["count"], requests["incomplete"], requests["unanswered"]) == (20, 0, 1)
+
+
+def test_a_request_does_not_begin_at_the_notices_before_it(tmp_path):
+    world, port = server()
+    for number in range(10):
+        port.request(number * 100 * MS, [], connection=1, is_answered=False)
+    port.request(SECOND, [Run(MS)], connection=1)
+    (traced,) = world.run(2 * SECOND).recording(tmp_path).timeline["requests"]
+    assert (traced["start_ns"], traced["end_ns"]) == (SECOND, SECOND + MS)
+
+
+def test_an_unrelated_stall_does_not_join_a_push_to_the_last_response(tmp_path):
+    world, port = server()
+    world.thread("batch", world.cgroup("/batch", 10 * MS), spin(), cpu=1)
+    world.thread("push", world.cgroups["/web"], [Sleep(7 * SECOND), Send(port.request(0, [Run(MS)]), 10)])
+    (traced,) = world.run(8 * SECOND).recording(tmp_path).timeline["requests"]
+    assert traced["end_ns"] == MS
 
 
 def test_a_port_that_never_answers_has_no_requests_unless_it_speaks_http(tmp_path):

@@ -70,9 +70,22 @@ def _cause(times: Parts[float]) -> Cause:
     return "running" if times.running >= times.blocked else "blocked"
 
 
+def throttled_inner(evidence: Evidence) -> Listener | None:
+    """An inner tier that a limit slows. If the counted requests do not feel that, something else calls it."""
+    ports = evidence.ports
+    inner = (each for each in ports.listeners if ports.is_entered and each.is_inner and each.is_timed)
+    return next((each for each in inner if _cause(each.timed.tail()) == "throttled"), None)
+
+
 def _about_the_limit(evidence: Evidence, times: Parts[float], sleeps: list[Sleep]) -> str:
     if not _is_negligible(times):
         return f"Throttling adds {show_share(shares_of(times).throttled)}."
+    if inner := throttled_inner(evidence):
+        share, p99 = show_share(shares_of(inner.timed.tail()).throttled), show_time(inner.timed.p99)
+        return (
+            f"No limit held these requests for long, but one holds the target's own calls to "
+            f"{show_listeners([inner])}: their p99 is {p99}, and {share} of their tail is throttling."
+        )
     if sum(each.share for each in sleeps if each.kind in ("peer", "thread", "unknown")) >= NOTABLE_SHARE:
         return "No limit held the target's own threads for long, but one may hold what they wait for."
     if not any(evidence.limits(group).cpus for group in evidence.listed_groups):

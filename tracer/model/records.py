@@ -79,7 +79,7 @@ class Message(IntEnum):
     INNER = 1  # the client is part of the target
     HTTP = 2  # the connection speaks HTTP/1
     HANDSHAKE = 4  # part of a handshake or login, after which the client is owed nothing
-    GOODBYE = 8
+    UPKEEP = 8  # a goodbye or a heartbeat
     TOO_LATE = 16  # sent after the client had hung up
 
 

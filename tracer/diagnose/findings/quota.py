@@ -8,7 +8,7 @@ import numpy as np
 from tracer.arrays.histogram import bucket_of
 from tracer.diagnose.advice import Advice, round_up_cpus, set_limit
 from tracer.diagnose.findings.rule import Found
-from tracer.diagnose.verdict import Diagnosis
+from tracer.diagnose.verdict import Diagnosis, throttled_inner
 from tracer.measure.evidence import Evidence
 from tracer.measure.latencies import shares_of
 from tracer.measure.spenders import Spending
@@ -148,7 +148,7 @@ def harmless_throttling(evidence: Evidence, diagnosis: Diagnosis) -> Found | Non
     bursts, requests = evidence.bursts, evidence.requests
     if not len(bursts) or not requests.total or diagnosis.cause == "unknown" or not diagnosis.is_throttling_negligible:
         return None
-    if requests.bounds.upper.p99 is None or diagnosis.is_unexplained:
+    if requests.bounds.upper.p99 is None or diagnosis.is_unexplained or throttled_inner(evidence):
         return None
     return Found(
         f"{counted(len(bursts), 'burst')} stalled the cgroup for {show_time(int(bursts.length.sum()))}, but held "

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.arrays.intervals import Intervals
-from tracer.arrays.journal import Journal, ThreadEvents
+from tracer.arrays.journal import Journal, Page, ThreadEvents, at
 from tracer.arrays.spans import union, union_by_group
 from tracer.arrays.track import Track
 from tracer.model.records import Cause
@@ -15,7 +15,7 @@ from tracer.model.requests import DETAIL_BITS, DETAIL_MASK
 from tracer.model.sched import NO_GROUP, Stalls, Waits
 from tracer.model.table import Column, GroupSpans, Spans
 from tracer.reconstruct.sched.scheduling import Scheduled
-from tracer.units import SECOND
+from tracer.units import LONGEST_TIME, SECOND
 
 MEMORY = 120 * SECOND  # twice the longest timeout that proxies have by default
 MOST_REASONS = 100  # at a time; further peers and outsiders go unnamed
@@ -69,13 +69,15 @@ class History:
 
     def add(self, scheduled: Scheduled, outsiders: dict[int, int], now: int) -> None:
         """`outsiders` has the group of each unwatched thread that has woken a watched one."""
-        running, waits, before = scheduled.running, scheduled.waits, now - MEMORY
+        running, waits = scheduled.running, scheduled.waits
         self.running.add(running, running.tid)
         self.waiting.add(waits, waits.tid)
         is_hand_off = (waits.waker > 0) & (waits.cause == Cause.UNKNOWN)
         self.hand_offs.add(tables.take(HandOffs(waits.start, waits.tid, waits.waker, waits.slept_at), is_hand_off))
         self._add_sleeps(waits, np.flatnonzero(~is_hand_off & (waits.slept_at < waits.start)), outsiders)
-        self._add_stalls(scheduled.stalls, scheduled.held, before)
+        self._add_stalls(scheduled.stalls, scheduled.held, now - MEMORY)
+
+    def forget(self, before: int) -> None:
         for tracks in (self.throttled, self.sleeps):
             for key, track in list(tracks.items()):
                 track.forget(before)
@@ -113,7 +115,26 @@ class History:
                 self.sleeps[reason].add(tables.take(sleeps, own), tids[own])
 
     def busy(self, spans: Spans, tids: Column) -> Column:
-        """How much of each span is no silence: the thread ran or waited, or a limit held whoever had its work."""
-        own = self.running.covered(spans, tids) + self.waiting.covered(spans, tids)
-        busy: Column = np.maximum(own, Intervals(self._held).covered(spans))
+        """How much of each span the thread ran, or waited to."""
+        busy: Column = self.running.covered(spans, tids) + self.waiting.covered(spans, tids)
         return busy
+
+    def held(self, spans: Spans) -> Column:
+        """How much of each span a limit held any watched thread."""
+        return Intervals(self._held).covered(spans)
+
+    def was_handed_work(self, spans: Spans, tids: Column) -> Column:
+        page = self.hand_offs.page(spans)
+        was_woken: Column = at(page.events.ts, page.before(tids, spans.end), -LONGEST_TIME) > spans.start
+        return was_woken
+
+    def has_acted(self, spans: Spans, tids: Column) -> Column:
+        """Whether each thread, having read a message at the start, is still busy with it or has passed it on."""
+        touches, woken = self.touches.page(spans), self.hand_offs.page(spans).events
+        turned_at = at(touches.events.ts, touches.after(tids, spans.start + 1), LONGEST_TIME)
+        is_still_busy = (turned_at >= spans.end) & (2 * self.busy(spans, tids) >= spans.length)
+        wakes = Page(tables.take(ThreadEvents(woken.ts, woken.waker), np.argsort(woken.ts)))
+        woke_at = at(wakes.events.ts, wakes.after(tids, spans.start), LONGEST_TIME)
+        has_slept = self.idle.covered(Spans(spans.start, np.minimum(woke_at, spans.end)), tids) > 0
+        has_acted: Column = is_still_busy | ((woke_at < np.minimum(turned_at, spans.end)) & ~has_slept)
+        return has_acted

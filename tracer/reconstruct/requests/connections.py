@@ -9,6 +9,7 @@ from tracer.arrays.journal import at
 from tracer.model.records import Arrivals, Closes, Reads
 from tracer.model.requests import Ending
 from tracer.model.table import Column, Spans, Table
+from tracer.reconstruct.gaps import Gaps
 from tracer.reconstruct.paths.history import MEMORY
 from tracer.reconstruct.requests.exchanges import Exchanges, listener_of, unread_exchanges, with_tier
 from tracer.reconstruct.requests.fragments import NEVER, SHORTEST_PATIENCE
@@ -49,7 +50,11 @@ class Unread:
         # Where a process outside the target reads too, as a sibling worker does, unread data may be its to answer.
         self._shared: set[int] = set()
 
-    def feed(self, arrivals: Arrivals, reads: Reads) -> None:
+    def _note_taken(self, arrivals: Arrivals, unread: Spans, gaps: Gaps) -> None:
+        """This data is gone with no read, and only a gap could hide one of the target's."""
+        self._shared.update(np.unique(listener_of(arrivals)[gaps.is_whole(unread)]).tolist())
+
+    def feed(self, arrivals: Arrivals, reads: Reads, gaps: Gaps) -> None:
         if not len(every := tables.concat(Arrivals, [self.arrivals, arrivals])):
             return
         last_read = runs.last_of_each(reads.socket)
@@ -58,8 +63,9 @@ class Unread:
         every = tables.take(every, runs.key_order(every.socket))
         is_first = runs.firsts(every.socket)
         # An arrival is reported only if the last has been taken. A read of the target's would have shown by now.
-        was_taken = ~is_first & (every.ts - runs.previous(every.ts) > SHORTEST_PATIENCE)
-        self._shared.update(np.unique(listener_of(every)[was_taken]).tolist())
+        since_last = Spans(runs.previous(every.ts), every.ts)
+        was_taken = ~is_first & (since_last.length > SHORTEST_PATIENCE)
+        self._note_taken(tables.take(every, was_taken), tables.take(since_last, was_taken), gaps)
         self.arrivals = tables.take(every, runs.lasts(is_first))
 
     def _exchanges(self, arrivals: Arrivals, hung_up_at: Column, now: int) -> Exchanges:
@@ -70,15 +76,15 @@ class Unread:
         is_goodbye = has_hung_up & (spans.length <= SHORTEST_PATIENCE)
         return tables.take(exchanges, ~is_goodbye & ~np.isin(listeners, list(self._shared)))
 
-    def take_closed(self, closes: Closes, hang_ups: HangUps, now: int) -> Exchanges:
+    def take_closed(self, closes: Closes, hang_ups: HangUps, now: int, gaps: Gaps) -> Exchanges:
         """Also those that hung up long ago, since not every close is reported."""
         closes = tables.take(closes, closes.may_send == 0)
         if not len(self.arrivals):
             return tables.empty(Exchanges)
         is_closed = np.isin(self.arrivals.socket, np.append(closes.socket, hang_ups.before(now - MEMORY)))
         closed, self.arrivals = tables.take(self.arrivals, is_closed), tables.take(self.arrivals, ~is_closed)
-        was_taken = np.isin(closed.socket, closes.socket[closes.has_unread == 0])
-        self._shared.update(np.unique(listener_of(closed)[was_taken]).tolist())
+        taken = tables.take(closed, np.isin(closed.socket, closes.socket[closes.has_unread == 0]))
+        self._note_taken(taken, Spans(taken.ts, np.full(len(taken), now)), gaps)
         return self._exchanges(closed, hang_ups.times(closed.socket), 0)
 
     def waiting(self, hang_ups: HangUps, now: int) -> Exchanges:

@@ -17,6 +17,7 @@ HANDSHAKE = 4  # where they cannot be told from requests, TLS overlaps this many
 IGNORED = -1  # read and never answered, with no sign that anyone waited
 STREAM = -2  # the server pushes as things happen
 UNREQUESTED = -3  # sends that follow no read: a push, or the answer to a request from before the trace
+NO_REQUEST = -4  # not even counted: a handshake, a goodbye, or a notice
 
 
 @dataclass(frozen=True)

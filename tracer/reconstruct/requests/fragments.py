@@ -8,8 +8,10 @@ from tracer.arrays import runs, tables
 from tracer.model.records import Message, Transport
 from tracer.model.requests import Ending
 from tracer.model.table import Column, Spans
+from tracer.reconstruct.paths.history import History
 from tracer.reconstruct.requests.exchanges import (
     IGNORED,
+    NO_REQUEST,
     PILED_UP,
     STREAM,
     UNREQUESTED,
@@ -24,6 +26,8 @@ NEVER = LONGEST_TIME
 MANY_MESSAGES = 2  # further messages in one read; a single one may be a body after its headers
 # A client that hangs up sooner after its message has said goodbye, or has only closed its own direction.
 SHORTEST_PATIENCE = 10 * MS
+# Bytes. A notice needs no answer: a pong, a replica's acknowledgement, MySQL's closing of a statement.
+LONGEST_NOTICE = 127
 # A page that is flushed in stages has few pauses. Events have many, and are small or go on for long.
 STREAM_IDLE_PAUSES, STREAM_PAUSES = 5, 20
 STREAM_PIECE, STREAM_TIME = 1024, 5 * SECOND
@@ -135,27 +139,55 @@ def _is_stream(each: Fragments, is_finished: Column) -> Column:
     return is_stream
 
 
-def judged(each: Fragments, is_followed: Column, hung_up_at: Column, now: int | None) -> Exchanges:
+def _may_be_notice(each: Fragments, is_asked_of: Column, until: Column, history: History) -> Column:
+    """A short message in an unknown protocol is taken to await an answer only if its reader has acted on it."""
+    may_be: Column = is_asked_of & (each.flags & Message.HTTP == 0) & (each.last_bytes <= LONGEST_NOTICE)
+    if may_be.any():
+        short = tables.take(each, may_be)
+        since_read = Spans(short.last, np.maximum(short.last, until[may_be]))
+        may_be[may_be] = ~history.has_acted(since_read, short.reader)
+    return may_be
+
+
+def _without_answer(
+    each: Fragments, is_followed: Column, hung_up_at: Column, now: int | None, history: History
+) -> Column:
+    """What each exchange is, supposing that it got no answer; NO_REQUEST for handshakes and goodbyes."""
+    is_http, has_hung_up = each.flags & Message.HTTP > 0, hung_up_at < NEVER
+    gave_up = _gave_up(each, is_followed, hung_up_at)
+    is_abandoned = gave_up | (has_hung_up & is_http)
+    # Nothing tells that a server has closed a Unix socket, so there only HTTP is sure to be waiting still.
+    is_waiting = ~has_hung_up & (is_http | (transport_of(each.listener) != Transport.UNIX)) & (now is not None)
+    is_settled, until = each.is_settled > 0, np.where(has_hung_up, hung_up_at, now or 0)
+    may_be_notice = _may_be_notice(each, (is_abandoned | is_waiting) & ~is_settled, until, history)
+    is_goodbye = has_hung_up & ~is_followed & ~is_abandoned
+    cases = {
+        Ending.ABANDONED: is_settled & gave_up & (each.flags & Message.TOO_LATE > 0),  # during its handshake
+        NO_REQUEST: is_settled | (each.is_early > 0) | is_goodbye | is_followed,
+        IGNORED: may_be_notice | ~(is_abandoned | is_waiting),
+    }
+    return np.select(list(cases.values()), list(cases), np.where(is_abandoned, Ending.ABANDONED, Ending.WAITING))
+
+
+def _gave_up(each: Fragments, is_followed: Column, hung_up_at: Column) -> Column:
+    gave_up: Column = (hung_up_at < NEVER) & (hung_up_at - each.last_arrival > SHORTEST_PATIENCE) & ~is_followed
+    return gave_up
+
+
+def judged(each: Fragments, is_followed: Column, hung_up_at: Column, now: int | None, history: History) -> Exchanges:
     """Leaves out what is no request at all. `now` is given for exchanges that are still open then."""
-    is_answered, is_http, has_hung_up = each.sender > 0, each.flags & Message.HTTP > 0, hung_up_at < NEVER
+    is_answered, is_http, is_late = each.sender > 0, each.flags & Message.HTTP > 0, each.flags & Message.TOO_LATE > 0
     ending, end = np.where(each.reader > 0, Ending.WHOLE, UNREQUESTED), np.maximum(each.end, each.start)
-    is_kept = is_answered | (each.reader > 0)
     if len(rows := np.flatnonzero(each.pauses)):
         # An HTTP client asks again only once it has the whole response.
         ending[rows[_is_stream(tables.take(each, rows), (is_followed & is_http)[rows])]] = STREAM
-    last_sent, is_late = end, each.flags & Message.TOO_LATE > 0
+    last_sent = end
     if is_late.any() or not is_answered.all():
-        gave_up = has_hung_up & (hung_up_at - each.last_arrival > SHORTEST_PATIENCE) & ~is_followed
-        is_abandoned = np.where(
-            is_answered, gave_up & is_late & (ending == Ending.WHOLE), gave_up | (has_hung_up & is_http)
-        )
-        # Nothing tells that a server has closed a Unix socket, so there only HTTP is sure to be waiting still.
-        is_waiting = ~is_answered & ~has_hung_up & (is_http | (transport_of(each.listener) != Transport.UNIX))
-        is_waiting &= now is not None
-        is_goodbye = has_hung_up & ~is_followed & ~is_abandoned
-        is_kept &= is_answered | ~((each.is_settled > 0) | (each.is_early > 0) | is_goodbye)
-        ending[~is_answered], ending[is_waiting], ending[is_abandoned] = IGNORED, Ending.WAITING, Ending.ABANDONED
-        end = np.where(is_abandoned, np.maximum(hung_up_at, each.start), np.where(is_waiting, now or 0, end))
+        ending[is_late & _gave_up(each, is_followed, hung_up_at) & (ending == Ending.WHOLE)] = Ending.ABANDONED
+        rows = np.flatnonzero(~is_answered)
+        ending[rows] = _without_answer(tables.take(each, rows), is_followed[rows], hung_up_at[rows], now, history)
+        end = np.where(ending == Ending.WAITING, now or 0, end)
+        end = np.where(ending == Ending.ABANDONED, np.maximum(hung_up_at, each.start), end)
         last_sent = np.where(is_answered, last_sent, end)
     read = np.minimum(each.read, last_sent)
     exchanges = Exchanges(
@@ -164,7 +196,7 @@ def judged(each: Fragments, is_followed: Column, hung_up_at: Column, now: int | 
         socket=each.socket,
         listener=with_tier(each.listener, each.flags),
         ending=ending,
-        is_evident=is_answered | is_http,
+        is_evident=is_answered | is_http | is_late,
         read=read,
         reader=each.reader,
         last_arrival=each.last_arrival,
@@ -178,4 +210,4 @@ def judged(each: Fragments, is_followed: Column, hung_up_at: Column, now: int | 
         ordinal=each.ordinal,
         overlapped=each.overlapped,
     )
-    return tables.take(exchanges, is_kept)
+    return tables.take(exchanges, (ending != NO_REQUEST) & (is_answered | (each.reader > 0)))

@@ -13,7 +13,7 @@ from tracer.model.trace import Chunk, Header, Selection
 from tracer.reconstruct.gaps import Gaps
 from tracer.reconstruct.paths import timers
 from tracer.reconstruct.paths.calls import CallLinker, calls_of
-from tracer.reconstruct.paths.history import History
+from tracer.reconstruct.paths.history import MEMORY, History
 from tracer.reconstruct.paths.parties import PartyTracker
 from tracer.reconstruct.requests.exchanges import STREAM, UNREQUESTED, Exchanges, listener_of
 from tracer.reconstruct.requests.measuring import NONE_MEASURED, Measured, measured
@@ -98,12 +98,12 @@ class Serving:
         self._history.calls.add(calls)
         self._history.responses.add(self._calls.link(records.send, calls, now))
 
-    def _pair(self, chunk: Chunk, scheduled: Scheduled, is_last: bool) -> Exchanges:
+    def _pair(self, chunk: Chunk, scheduled: Scheduled, gaps: Gaps, is_last: bool) -> Exchanges:
         operations = operations_of(chunk.records)
         self._history.touches.add(touches_of(operations))
         if self._has_sockets:
             self._stand_ins.add(operations, scheduled)
-        over = self._sockets.feed(chunk, operations)
+        over = self._sockets.feed(chunk, operations, gaps)
         return tables.concat(Exchanges, [over, self._sockets.still_open(chunk.end)]) if is_last else over
 
     def _background_signs(self, over: Exchanges, now: int, is_last: bool) -> TimerSigns:
@@ -118,8 +118,9 @@ class Serving:
         parties = self._parties.feed(chunk.records)
         if self._has_sockets or not self._sees_arrivals or len(scheduled.waits) < BUSY_CHUNK:
             self._history.add(scheduled, self._parties.outsiders, chunk.end)
+        self._history.forget(chunk.end - MEMORY)
         self._remember_calls(chunk.records, chunk.end)
-        every = self._pair(chunk, scheduled, is_last)
+        every = self._pair(chunk, scheduled, gaps, is_last)
         over = self._selected(every)
         is_measurable, is_timed = self._is_measurable(over, scheduled, gaps), over.ending >= Ending.WHOLE
         exchanges = tables.take(over, is_measurable & is_timed)

@@ -6,6 +6,7 @@ from tracer.arrays import tables
 from tracer.model.records import Message, Records, Transport
 from tracer.model.table import Column
 from tracer.model.trace import Chunk
+from tracer.reconstruct.gaps import Gaps
 from tracer.reconstruct.paths.history import History, Touches
 from tracer.reconstruct.requests.connections import HangUps, Unread
 from tracer.reconstruct.requests.datagrams import DatagramPairing
@@ -38,7 +39,7 @@ def operations_of(records: Records) -> Operations:
         left=merged(reads.left, np.zeros_like(sends.ts)),
         flags=merged(reads.flags, sends.flags),
     )
-    return tables.take(operations, operations.flags & Message.GOODBYE == 0)
+    return tables.take(operations, operations.flags & Message.UPKEEP == 0)
 
 
 def touches_of(operations: Operations) -> Touches:
@@ -55,10 +56,10 @@ def _without_parts_of(unread: Exchanges, others: Exchanges) -> Exchanges:
 
 class SocketPairing:
     def __init__(self, history: History) -> None:
-        self._streams, self._datagrams = StreamPairing(history), DatagramPairing()
+        self._history, self._streams, self._datagrams = history, StreamPairing(history), DatagramPairing()
         self._unread, self._hang_ups = Unread(), HangUps()
 
-    def feed(self, chunk: Chunk, operations: Operations) -> Exchanges:
+    def feed(self, chunk: Chunk, operations: Operations, gaps: Gaps) -> Exchanges:
         """The exchanges that are over, answered or not."""
         records, hang_ups = chunk.records, self._hang_ups
         is_datagram = transport_of(operations.listener) == Transport.UDP
@@ -66,9 +67,9 @@ class SocketPairing:
         hang_ups.add(records.close)
         ended = np.append(records.close.socket[records.close.may_send == 0], hang_ups.before(chunk.end - LATEST_ANSWER))
         over, is_followed = self._streams.feed(tables.take(operations, ~is_datagram), ended, chunk.end)
-        on_streams = judged(over, is_followed, hang_ups.times(over.socket), None)
-        self._unread.feed(tables.take(records.arrive, is_on_stream), records.read)
-        never_read = _without_parts_of(self._unread.take_closed(records.close, hang_ups, chunk.end), on_streams)
+        on_streams = judged(over, is_followed, hang_ups.times(over.socket), None, self._history)
+        self._unread.feed(tables.take(records.arrive, is_on_stream), records.read, gaps)
+        never_read = _without_parts_of(self._unread.take_closed(records.close, hang_ups, chunk.end, gaps), on_streams)
         hang_ups.keep_only(np.append(self._streams.open.socket, self._unread.arrivals.socket))
         in_datagrams = self._datagrams.feed(
             tables.take(operations, is_datagram), tables.take(records.arrive, ~is_on_stream), chunk.end
@@ -78,6 +79,8 @@ class SocketPairing:
     def still_open(self, now: int) -> Exchanges:
         """As they would count if the trace ended now."""
         latest = self._streams.open
-        on_streams = judged(latest, np.zeros(len(latest), bool), self._hang_ups.times(latest.socket), now)
+        on_streams = judged(
+            latest, np.zeros(len(latest), bool), self._hang_ups.times(latest.socket), now, self._history
+        )
         unread = _without_parts_of(self._unread.waiting(self._hang_ups, now), on_streams)
         return tables.concat(Exchanges, [on_streams, unread, self._datagrams.still_open(now)])

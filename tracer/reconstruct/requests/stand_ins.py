@@ -8,7 +8,7 @@ import numpy as np
 from tracer.arrays import runs, tables
 from tracer.model.records import Role
 from tracer.model.requests import INNER
-from tracer.model.table import Column, Spans
+from tracer.model.table import Spans
 from tracer.reconstruct.paths.history import History
 from tracer.reconstruct.requests.exchanges import Exchanges, Operations
 from tracer.reconstruct.sched.scheduling import Scheduled
@@ -34,10 +34,6 @@ class StandIns:
             running = tables.take(scheduled.running, scheduled.spells.role[scheduled.running.spell] == Role.TARGET)
             self._cpu.update(runs.totals(running.tid, running.length))
 
-    def _busy(self, spans: Spans, tids: Column) -> Column:
-        busy: Column = self._history.running.covered(spans, tids) + self._history.waiting.covered(spans, tids)
-        return busy
-
     def filled_in(self, exchanges: Exchanges) -> Exchanges:
         """One that was never read waits for its port's latest reader. One that was read is with its reader or, if that
         is mostly idle, with the busiest thread that serves requests, such as a worker or an inner tier.
@@ -49,9 +45,9 @@ class StandIns:
         unread = rows[reader[rows] == 0]
         reader[unread] = [self._readers.get(each & ~INNER, anyone) for each in exchanges.listener[unread].tolist()]
         spans, best = Spans(exchanges.read[rows], exchanges.end[rows]), reader[rows]
-        most = 2 * self._busy(spans, best)  # another must be clearly busier
+        most = 2 * self._history.busy(spans, best)  # another must be clearly busier
         for tid in self.serving.tolist():
-            busy = self._busy(spans, np.full(len(rows), tid))
+            busy = self._history.busy(spans, np.full(len(rows), tid))
             best, most = np.where((busy > most) & (2 * busy > spans.length), tid, best), np.maximum(most, busy)
         sender[rows] = best
         return replace(exchanges, reader=reader, sender=sender)

@@ -17,7 +17,7 @@ from tracer.model.records import Message, Transport
 from tracer.model.table import Column, Spans
 from tracer.reconstruct.paths.history import History
 from tracer.reconstruct.requests.exchanges import EARLY, HANDSHAKE, Operations, transport_of
-from tracer.reconstruct.requests.fragments import Fragments, fragments_after, merged
+from tracer.reconstruct.requests.fragments import LONGEST_NOTICE, Fragments, fragments_after, merged
 from tracer.units import MS, SECOND, US
 
 IDLE = 5 * SECOND  # a response that has been silent for this long is over
@@ -27,7 +27,7 @@ PROMPT_REPLY = 200 * US  # a client on the same host can answer this soon
 PROMPT_REQUEST = 50 * MS  # after a handshake; a client that takes longer had only connected in advance
 PAUSE = 20 * MS  # shorter gaps in a response are the time to make its next piece
 SMALL_MESSAGE = 8192  # after more than this, a pause is the client's buffer filling
-KEEP_ALIVE = 128  # bytes; a ping that needs no answer is smaller, and the start of an upload is not
+NEXT_MESSAGE = 2 * MS  # after the server has read a notice; the pieces of one message come closer together
 
 
 def _numbered(exchanges: Fragments, is_first: Column) -> Fragments:
@@ -47,34 +47,56 @@ def _numbered(exchanges: Fragments, is_first: Column) -> Fragments:
     return replace(exchanges, end=end, ordinal=ordinal, overlapped=overlapped, is_early=exchanges.is_early | is_early)
 
 
+def _follows_notice(parts: Fragments, begins: Column, rows: Column) -> Column:
+    """For reads that come after a gap in an exchange: whether nothing but notices went before.
+
+    With reads of 9, 9, 500, 9 and 9 bytes and gaps between them, the second and third begin anew.
+    """
+    if not len(rows):
+        return np.zeros(0, bool)
+    first = runs.latest(begins)[rows]
+    read_before = np.cumsum(parts.bytes_in) - parts.bytes_in
+    sizes = read_before[rows] - read_before[np.maximum(first, np.append(0, rows[:-1]))]
+    is_request = (sizes > LONGEST_NOTICE) | (parts.flags[rows - 1] & Message.HTTP > 0)
+    follows_notice: Column = np.maximum.accumulate(np.where(is_request, rows, 0)) <= first
+    return follows_notice
+
+
 class StreamPairing:
     def __init__(self, history: History) -> None:
         self._history = history
         self.open = tables.empty(Fragments)  # the latest exchange of each connection
 
-    def _is_silent(self, gaps: Spans, senders: Column) -> Column:
-        """Time in which the server ran, or was kept from running, is no silence."""
+    def _worked(self, gaps: Spans, earlier: Column, later: Column | None) -> Column:
+        """How much of each gap between the sends of two threads is no silence.
+
+        Any limit may have held the work, unless the later thread then sent with no word from another.
+        """
+        history, held = self._history, self._history.held(gaps)
+        if later is not None:
+            held = np.maximum(held * history.was_handed_work(gaps, later), history.busy(gaps, later))
+        worked: Column = np.maximum(history.busy(gaps, earlier), held)
+        return worked
+
+    def _is_silent(self, gaps: Spans, earlier: Column, later: Column | None = None) -> Column:
         is_silent: Column = gaps.length > IDLE
         if len(rows := np.flatnonzero(is_silent)):
             gaps = tables.take(gaps, rows)
-            is_silent[rows] = (gaps.length - self._history.busy(gaps, senders[rows]) > IDLE) | (
-                gaps.length > LONGEST_OPEN
-            )
+            worked = self._worked(gaps, earlier[rows], None if later is None else later[rows])
+            is_silent[rows] = (gaps.length - worked > IDLE) | (gaps.length > LONGEST_OPEN)
         return is_silent
 
     def _begins(self, parts: Fragments, is_new_socket: Column) -> Column:
         is_read, follows_send = parts.reader > 0, runs.previous(parts.sender > 0)
         begins: Column = is_new_socket | (is_read & follows_send)
-        # The rest all need a long gap, which few have.
-        since = runs.previous(parts.last)
-        rows = np.flatnonzero((parts.start - since > PROMPT_REQUEST) & ~begins)
-        gaps, before = Spans(since[rows], parts.start[rows]), tables.take(parts, rows - 1)
-        read_so_far = np.cumsum(parts.bytes_in) if len(rows) else rows
-        first = runs.latest(begins)[rows] if len(rows) else rows
-        was_ping = read_so_far[rows - 1] - read_so_far[first] + parts.bytes_in[first] < KEEP_ALIVE
-        was_ping &= before.flags & Message.HTTP == 0
-        is_new_message = is_read[rows] & ((before.is_settled > 0) | (was_ping & (gaps.length > IDLE)))
-        begins[rows] = is_new_message | (follows_send[rows] & self._is_silent(gaps, before.sender))
+        # The rest all need a gap, which few have.
+        gaps = Spans(runs.previous(parts.last), parts.start)
+        rows = np.flatnonzero((gaps.length > NEXT_MESSAGE) & ~begins)
+        reads, sends = rows[is_read[rows]], rows[follows_send[rows]]
+        was_settled = parts.is_settled[reads - 1] > 0
+        begins[reads[was_settled]] = gaps.length[reads[was_settled]] > PROMPT_REQUEST
+        begins[reads[~was_settled]] = _follows_notice(parts, begins, reads[~was_settled])
+        begins[sends] = self._is_silent(tables.take(gaps, sends), parts.sender[sends - 1], parts.sender[sends])
         return begins
 
     def _with_pauses(self, parts: Fragments, continues: Column) -> Fragments:
@@ -85,7 +107,8 @@ class StreamPairing:
         if not len(rows):
             return parts
         gaps, pauses, idle_pauses = Spans(since[rows], parts.last[rows]), parts.pauses.copy(), parts.idle_pauses.copy()
-        pauses[rows], idle_pauses[rows] = 1, 2 * self._history.busy(gaps, parts.sender[rows]) < gaps.length
+        worked = self._worked(gaps, parts.sender[rows - 1], parts.sender[rows])
+        pauses[rows], idle_pauses[rows] = 1, 2 * worked < gaps.length
         return replace(parts, pauses=pauses, idle_pauses=idle_pauses)
 
     def feed(self, operations: Operations, ended: Column, now: int) -> tuple[Fragments, Column]:
