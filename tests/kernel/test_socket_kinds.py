@@ -36,6 +36,7 @@ def start(lab, group, host, options, kind="thread_each"):
 def test_every_request_is_timed(lab, figure, host, options):
     group = lab.cgroup(20)
     server = start(lab, group, host, options)
+    client.back_to_back(server.address, ["burn 0"] * 3, protocol=server.protocol)  # an emulator is slow on new code
     with lab.recording("--pid", server.pid) as recording:
         timings = client.back_to_back(server.address, ["burn 25"] * 12, protocol=server.protocol)
     assert_matches_client(recording.summary["requests"], latencies(timings), figure)

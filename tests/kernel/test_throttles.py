@@ -50,10 +50,13 @@ def assert_matches_schedstat(recording, before, after, figure):
 @pytest.mark.bcc
 @pytest.mark.parametrize(
     ("threads", "rhythm", "on_parent"),
-    [(1, (), False), (2 * os.cpu_count(), (), False), (2, (), True), (3, (3, 9), False)],
-    ids=["one thread", "many threads", "limit on the parent", "sleepy threads"],
+    [
+        pytest.param(1, (), False, id="one thread"),
+        pytest.param(2 * os.cpu_count(), (), False, id="many threads", marks=pytest.mark.core),
+        pytest.param(2, (), True, id="limit on the parent"),
+        pytest.param(3, (3, 9), False, id="sleepy threads"),
+    ],
 )
-@pytest.mark.core
 def test_throttles_sum_to_cpu_stat(lab, figure, threads, rhythm, on_parent):
     limited = lab.cgroup(30)
     spinner = lab.spinner(lab.cgroup(parent=limited) if on_parent else limited, threads, 2, *rhythm)

@@ -35,7 +35,8 @@ SEC("fexit/unthrottle_cfs_rq") int leaving(u64 *ctx)
 		.time = bpf_ktime_get_ns(),
 		.length = queue->rq->clock - *stamp,
 	};
-	u64 key = throttle.time << 8 | throttle.cpu; /* two CPUs can read the same time */
+	/* From 6.18 the function can return with the queue still throttled. A later call then replaces this entry. */
+	u64 key = *stamp << 8 | throttle.cpu;
 
 	UPDATE(ended, &key, &throttle);
 	return 0;

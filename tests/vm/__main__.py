@@ -19,16 +19,15 @@ LOAD_TEST = "tests/kernel/test_loading.py::test_every_program_loads_and_attaches
 
 
 def kernels_left_out(names):
-    """One guest for each kernel and loader that these do not cover."""
-    by_kernel = {(GUESTS[name].kernel, GUESTS[name].without_btf): name for name in [*GUESTS, *names]}
+    """One guest for each kernel that these do not cover. BCC would take four minutes to compile under emulation."""
+    by_kernel = {GUESTS[name].kernel: name for name in [*GUESTS, *names] if not GUESTS[name].without_btf}
     return [name for name in by_kernel.values() if name not in names]
 
 
 def passes(name, options, is_quick=False):
     began, guest = time.monotonic(), GUESTS[name]
-    passed = run_python(
-        guest, [*PYTEST, "-m", f"({guest.marker}) and ({CORE})" if is_quick else guest.marker, *options], name
-    )
+    quick = ["-m", f"({guest.marker}) and ({CORE})", "-k", " and ".join(f"not {each}" for each in guest.spared)]
+    passed = run_python(guest, [*PYTEST, *(quick if is_quick else ["-m", guest.marker]), *options], name)
     print(f"Guest {name} {'passed' if passed else 'FAILED'} in {time.monotonic() - began:.0f} s", flush=True)
     return passed
 

@@ -34,6 +34,7 @@ class Guest:
     boot: str = ""
     without_btf: bool = False
     marker: str = "guest"  # of the tests that it runs
+    spared: tuple[str, ...] = ()  # parts of the names of core tests that CI leaves to another guest
 
     @property
     def architecture(self):
@@ -42,13 +43,18 @@ class Guest:
 
 GUESTS = {
     "5.10-v1": Guest(Kernel(DEBIAN_11), 1, marker="guest and not mptcp and not first_bytes"),
-    "6.1-v1": Guest(Kernel(DEBIAN_12), 1),
+    "6.1-v1": Guest(Kernel(DEBIAN_12), 1, spared=("readmes", "another_tier")),
     "6.1-v2": Guest(Kernel(DEBIAN_12), 2, cpus=8),
     "6.1-bcc": Guest(Kernel(DEBIAN_12), 1, without_btf=True, marker="bcc"),
     "6.12-v1": Guest(Kernel(DEBIAN_13), 1, boot="preempt=full"),
     "6.12-v2": Guest(Kernel(DEBIAN_13), 2),
     "6.12-rt": Guest(Kernel(DEBIAN_13, "rt-amd64"), 2),
-    "newest": Guest(Kernel(BACKPORTS), 2, marker="guest or sched_ext"),
+    "newest": Guest(
+        Kernel(BACKPORTS),
+        2,
+        marker="guest or sched_ext",
+        spared=("capabilities", "function_hooks", "wall_clock", "another_tier", "MPTCP"),
+    ),
     "newest-rt": Guest(Kernel(BACKPORTS, "rt-amd64"), 2),
-    "arm64": Guest(Kernel(Archive(("trixie",), "arm64"), "arm64"), 2, marker="arm64"),
+    "arm64": Guest(Kernel(Archive(("trixie",), "arm64"), "arm64"), 2, marker="arm64", spared=("udp", "MPTCP")),
 }
