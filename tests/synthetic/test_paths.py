@@ -151,12 +151,14 @@ def test_a_lock_that_a_thread_in_another_cgroup_holds(tmp_path):
     assert recording.findings["waits_outside"]["command"] == "sudo cgtrace --cgroup /pod"
 
 
-def test_a_brief_wait_for_a_lock_does_not_hand_the_whole_request_to_its_holder(tmp_path):
+@pytest.mark.parametrize("connection", [1, 2], ids=["kept", "new"])
+def test_a_brief_wait_for_a_lock_does_not_hand_the_whole_request_to_its_holder(tmp_path, connection):
     world, front, _ = two_tiers()
-    lock = world.queue()
-    world.thread("spinner", world.cgroups["/pod/db"], [Run(35 * MS), Put(lock, 1), Run(MS)], cpu=1)
-    front.request(0, [Run(MS), Sleep(302 * MS), Take(lock)])
-    (request,) = world.run(SECOND).recording(tmp_path).timeline["requests"]
+    lock, start = world.queue(), 600 * MS
+    world.thread("spinner", world.cgroups["/pod/db"], [Run(35 * MS), Put(lock, 1), Run(MS)], cpu=1, born=start)
+    front.request(0, [Sleep(550 * MS)], connection=1)
+    front.request(start, [Run(MS), Sleep(302 * MS), Take(lock)], connection=connection)
+    _, request = sorted(world.run(SECOND).recording(tmp_path).timeline["requests"], key=lambda each: each["start_ns"])
     assert (request["blocked_ns"], request["running_ns"], request["throttled_ns"]) == (302 * MS, 3 * MS, 0)
 
 

@@ -19,14 +19,16 @@ class Attention:
     def __init__(self, page: Page[Touches]) -> None:
         self._page, touches = page, page.events
         is_new_thread, is_read = runs.firsts(touches.tid), touches.is_read > 0
-        begins = is_new_thread | runs.firsts(touches.socket) | (touches.socket == 0)
-        self._visit, first = np.cumsum(begins) - 1, np.flatnonzero(begins)  # a visit is a run of touches of one socket
+        turns_away = is_new_thread | runs.firsts(touches.socket) | (touches.socket == 0)
+        reads_anew = is_read & ~runs.previous(is_read)
+        begins = turns_away | reads_anew  # a visit: reads and then sends, on one socket
+        self._visit, first = np.cumsum(begins) - 1, np.flatnonzero(begins)
         began, is_threads_first, follows_send = touches.ts[first], is_new_thread[first], ~is_read[first - 1]
         earlier = np.where(is_threads_first, -LONGEST_TIME, np.where(follows_send, touches.ts[first - 1], began))
         self._since = np.where(is_read[first], began, earlier)
         self._begins_with_read = is_read[first]
         self._until = np.where(runs.following(is_threads_first), LONGEST_TIME, runs.following(began))
-        self._rounds = np.cumsum(is_read & ~runs.previous(is_read) & begins)
+        self._rounds = np.cumsum(reads_anew & turns_away)
 
     def _of_visit(self, column: Column, rows: Column, otherwise: int) -> Column:
         return at(column, at(self._visit, rows, NO_ROW), otherwise)
