@@ -4,6 +4,7 @@ import os
 import shlex
 import threading
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -28,7 +29,9 @@ def test_the_thread_that_a_timer_interrupts_is_not_the_waker(lab):
     server = lab.server(group, "event_loop", "--background", 60_000, 0, prefix=["taskset", "-c", 0])
     with lab.recording("--pid", server.pid) as recording:
         client.back_to_back(server.address, ["sleep 317"] * 6)
-    assert all(each["blocked_ns"] > 310 * MS for each in recording.timeline["requests"])
+    asleep = [each["blocked_ns"] for each in recording.timeline["requests"]]
+    assert median(asleep) > 310 * MS
+    assert min(asleep) > 260 * MS  # a stall of 50 ms may come between reading the clock and going to sleep
     assert main_sleep(recording)["kind"] == "timer"
 
 
