@@ -128,6 +128,7 @@ struct socket_state {
 	u8 has_hung_up;
 	u8 is_inner; /* the other end is the target's too */
 	u8 tier_checks;
+	u8 was_full; /* a TCP listener: its queue was, when the last connection joined it */
 	struct conversation talk;
 };
 

@@ -121,6 +121,7 @@ struct sock {
 	struct pid *sk_peer_pid;
 	int sk_err;
 	u32 sk_napi_id;
+	u32 sk_ack_backlog;
 	u32 sk_max_ack_backlog;
 	u16 sk_type;
 	u16 sk_protocol;

@@ -11,7 +11,8 @@ INLINE void report_drops(void *ctx, struct sock *sk, struct socket_state *state,
 {
 	u32 drops = socket_drops(sk);
 
-	if ((s32)(drops - state->drops) > 0) {
+	/* A listener also drops the bare ACKs that TCP_DEFER_ACCEPT waits through. */
+	if ((s32)(drops - state->drops) > 0 && (transport != SOCKET_TCP || state->was_full)) {
 		struct drops_record record = {
 			.ts = bpf_ktime_get_ns(),
 			.kind = KIND_DROPS,
@@ -23,6 +24,7 @@ INLINE void report_drops(void *ctx, struct sock *sk, struct socket_state *state,
 		emit(ctx, &record);
 	}
 	state->drops = drops;
+	state->was_full = LOAD(sk, sk_ack_backlog) >= LOAD(sk, sk_max_ack_backlog);
 }
 
 /* So that one that is never read is known too. */
@@ -165,17 +167,27 @@ INLINE void on_unix_connection(struct sock *listener)
 	UPDATE(sockets, &address, &fresh);
 }
 
-INLINE int on_data_ready(void *ctx, struct sock *sk)
+/* The next wake-up on this CPU is the doing of whoever is at the socket's other end. */
+INLINE struct cpu_state *note_delivery(struct sock *sk, bool is_from_client)
 {
 	struct settings *config = ONLY_ENTRY(settings);
 	struct cpu_state *cpu = ONLY_ENTRY(cpus);
-	u8 transport = inbound_transport(sk);
 
 	if (!config || !cpu)
-		return 0;
-	cpu->delivery = transport ? CAUSE_CLIENT : CAUSE_PEER;
+		return NULL;
+	cpu->delivery = is_from_client ? CAUSE_CLIENT : CAUSE_PEER;
 	cpu->delivery_peer = 0;
 	cpu->delivery_is_remote = network_card_of(sk) > config->cpus;
+	return cpu;
+}
+
+INLINE int on_data_ready(void *ctx, struct sock *sk)
+{
+	u8 transport = inbound_transport(sk);
+	struct cpu_state *cpu = note_delivery(sk, transport);
+
+	if (!cpu)
+		return 0;
 	if (!transport) {
 		on_reply_arrived(ctx, sk, cpu);
 		return 0;

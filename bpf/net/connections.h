@@ -26,6 +26,8 @@ INLINE void on_hang_up(void *ctx, struct sock *sk, bool is_closed)
 
 	if (!state)
 		return;
+	if (state->inode)
+		note_delivery(sk, state->transport); /* a thread may be waiting for the other end to close */
 	/* The reset may be the reply to a send that has yet to be reported. */
 	if (state->is_recorded && LOAD(sk, sk_err) && SOCKET_INODE(LOAD, sk))
 		is_closed = false;

@@ -101,3 +101,10 @@ def test_the_wait_for_a_greeting_is_timed_from_its_own_connection(lab, figure, h
                 waits.append(time.monotonic_ns() - began)
     assert_matches_client(recording.summary["requests"], waits, figure)
     assert (recording.verdict["cause"], recording.verdict["cgroup"]) == ("throttled", group.path)
+
+
+def test_deferred_accepts_are_no_overflow(lab):
+    server = lab.server(lab.cgroup(), "event_loop", "--defer")
+    with lab.recording("--pid", server.pid) as recording:
+        client.on_schedule(server.address, client.steady("burn 0", 50, 0.4), keep_alive=False)
+    assert [(each["requests"]["count"], each["dropped"]) for each in recording.summary["ports"]] == [(20, 0)]

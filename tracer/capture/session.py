@@ -16,7 +16,7 @@ from tracer.capture.groups import GroupNames
 from tracer.capture.loaders import load_probes
 from tracer.capture.probes import Probes
 from tracer.capture.watchlist import Watchlist
-from tracer.host import processes
+from tracer.host import memory, processes
 from tracer.host.target import Target
 from tracer.model.records import Records
 from tracer.model.trace import CHUNK_RECORDS, CHUNK_TIME, STOPPED, Chunk, Header
@@ -40,6 +40,7 @@ class Session:
         for _ in range(3):  # to find the target's groups, then their limits, then who shares those
             self._take_census()
             self._collect()
+        self._memory_cgroups = memory.limited_cgroups(self._watchlist.threads())
         self._collector.take_backlog()
         self._collect()
         self._origin, wall = time.monotonic_ns(), time.time_ns()
@@ -100,7 +101,8 @@ class Session:
         lost, gaps = self._take_losses()
         throttled_times, idle_times = self._names.throttled_times(), processes.idle_times()
         paths, self._paths, self._time = self._paths, {}, end
-        return Chunk(start, end, records, paths, lost, gaps, (self.now(), time.time_ns()), throttled_times, idle_times)
+        refaults, clock = {} if end % SECOND else memory.refaults(self._memory_cgroups), (self.now(), time.time_ns())
+        return Chunk(start, end, records, paths, lost, gaps, clock, throttled_times, idle_times, refaults)
 
     def _cut_until(self, end: int) -> Iterator[Chunk]:
         while self._time < end:
