@@ -1,5 +1,6 @@
 """Reading the end of a long recording, and one of many short-lived cgroups. Usage: python -m bench.seeking"""
 
+import time
 from dataclasses import replace
 
 from bench.common import laboratory, show
@@ -7,9 +8,16 @@ from tests import client
 from tests.lab import IS_V2
 from tests.simulator.world import write
 from tracer.arrays.records import by_name
+from tracer.diagnose.action import prognosis_of
+from tracer.diagnose.verdict import diagnose
+from tracer.measure.measures import Measures
 from tracer.model.records import Records
+from tracer.model.trace import Selection
+from tracer.reconstruct.reconstruction import reconstruct
 from tracer.recording.reader import Recording
 from tracer.units import SECOND
+from tracer.whatif.predict import Replays
+from tracer.whatif.sample import Sampler
 
 HOUR, LOOP = 3600, 10
 JOBS = """
@@ -31,13 +39,29 @@ def shifted(chunk, by):
 
 def an_hour(lab):
     """Ten real seconds of a throttled server, over and over."""
-    server = lab.server(lab.cgroup(60), "thread_pool")
+    server = lab.server(lab.cgroup(50), "thread_pool")
     with lab.recording("--pid", server.pid) as recording:
-        client.on_schedule(server.address, client.poisson("burn 0.3", 1000, LOOP + 1))
+        client.on_schedule(
+            server.address, sorted(client.poisson("burn 0.2", 600, LOOP + 1) + client.clumps("burn 1", 40, LOOP, 1.03))
+        )
     source = Recording(recording.file)
     opening, *loop = (chunk for chunk in source.chunks() if chunk.end <= LOOP * SECOND)
     turns = (shifted(chunk, start * SECOND) for start in range(0, HOUR, LOOP) for chunk in loop)
     return write(lab.directory / "hour.cgtrace", source.header, (each for part in ([opening], turns) for each in part))
+
+
+def replay_of(recording):
+    """What the replay adds to a report: keeping its sample, and then all that the verdict asks of it."""
+    source, sampler, keeping = Recording(recording.file), Sampler(), 0
+    measures = Measures(source.header)
+    for step in reconstruct(source.header, source.chunks(), Selection()):
+        measures.add(step)
+        began = time.perf_counter()
+        sampler.add(step)
+        keeping += time.perf_counter() - began
+    evidence, began = measures.evidence(), time.perf_counter()
+    prognosis = prognosis_of(evidence, diagnose(evidence), Replays(evidence, sampler))
+    print(f"  the replay adds {keeping:.2f} + {time.perf_counter() - began:.2f} s: {prognosis.text}")
 
 
 def short_lived(lab, count):
@@ -58,6 +82,7 @@ def main():
             f"An hour, {hour.file.stat().st_size / 1e6:.0f} MB; its last {LOOP} s have {last['switches']:,} switches "
             f"and {last['requests']['count']:,} requests"
         )
+        replay_of(hour)
         show("report --from", "report", hour.file, "--from", f"{HOUR - LOOP}s")
         hour.file.write_bytes(hour.file.read_bytes()[:-1])
         show("the same, cut short and so with no index", "report", hour.file, "--from", f"{HOUR - LOOP}s")

@@ -45,6 +45,11 @@ def show_bound(ns: float | None, is_lower_bound: bool) -> str:
     return "≥ " * (is_lower_bound and ns is not None) + show_time(ns)
 
 
+def show_clock(time_of_day: str) -> str:
+    """2027-01-05T14:03:07.250Z gives 14:03:07.250 UTC."""
+    return time_of_day.partition("T")[2].replace("Z", " UTC")
+
+
 def show_share(share: float | None) -> str:
     return "-" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 

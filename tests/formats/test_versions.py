@@ -35,10 +35,15 @@ def without_new_keys(now, then):
 
 def test_format_1_gives_the_figures_of_the_release_that_wrote_it(released, tmp_path):
     then = json.loads(gzip.decompress((FIXTURES / "format-1.figures.json.gz").read_bytes()))
+    verdict, predicted = then["export"]["summary"]["verdict"], then.pop("whatif")
+    del verdict["text"]  # words and predictions are not figures of the recording
+    verdict["findings"] = [{"code": each["code"]} for each in verdict["findings"]]
     for recording in (released, with_chunks(tmp_path / "migrated.cgtrace", released)):
-        assert (
-            without_new_keys({"export": recording.timeline, "whatif": recording.whatif("--limit=500m")}, then) == then
-        )
+        assert without_new_keys({"export": recording.timeline}, then) == then
+        answer = without_new_keys(recording.whatif("--limit=500m"), predicted)
+        assert [answer[key] for key in ("cgroup", "recorded", "requests")] == [
+            predicted[key] for key in ("cgroup", "recorded", "requests")
+        ]
 
 
 def with_layouts(path, source, change):

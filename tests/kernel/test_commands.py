@@ -125,4 +125,4 @@ def test_the_live_view_redraws_in_a_terminal(lab, colour):
     subprocess.run([*tmux, "resize-window", "-x", "50", "-y", "24"], check=True)
     wait_until(lambda: re.search("^CPU use.{36}≤ 200m$", screen(styles=False), re.M), "it fits")
     subprocess.run([*tmux, "resize-window", "-x", "80", "-y", "40", ";", "send-keys", "C-c"], check=True)
-    assert "So far" not in wait_until(lambda: screen("WORST BURSTS"), "the report is printed")
+    assert "So far" not in wait_until(lambda: screen("WORST STALLS"), "the report is printed")

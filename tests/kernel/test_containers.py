@@ -43,7 +43,7 @@ def test_a_target_is_found_by_its_runtimes_name(lab, path, option, given, shown)
     lab.hog(group)
     verdict = json.loads(cgtrace(option, given, "--duration", "0.6s", "--json").stdout)["verdict"]
     assert verdict["cgroup"] == group.path
-    assert f"throttling by {shown} " in verdict["text"]
+    assert f" {shown} (" in verdict["text"]
 
 
 def test_an_ambiguous_prefix_lists_the_matches(lab):

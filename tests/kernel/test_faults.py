@@ -127,7 +127,7 @@ def test_a_cgroup_that_is_removed_while_throttled_takes_its_throttle_along(lab):
     origin = recording.timeline["origin"]["monotonic_ns"]
     assert {each["cgroup"] for each in recording.timeline["throttles"]} == removed_at.keys()
     assert all(origin + each["end_ns"] <= removed_at[each["cgroup"]] for each in recording.timeline["throttles"])
-    assert {each["command"] for each in recording.verdict["findings"]} == {None}
+    assert recording.verdict["action"]["command"] is None
 
 
 def test_thousands_of_sleepy_threads_use_what_the_kernel_charges_them(lab, figure):

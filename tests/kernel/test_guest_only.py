@@ -108,7 +108,7 @@ def test_function_hooks_that_are_off_cost_only_the_requests_that_need_them(lab):
         assert recording.summary["requests"] is None
         assert recording.summary["notes"][0].startswith("Not traced: requests, because kernel.ftrace_enabled=0")
         untimed = f"Data arrived on tcp port {server.address[1]} and was not timed"
-        assert recording.verdict["text"].startswith(untimed)
+        assert untimed in recording.verdict["text"]
         assert [(port["untimed"], port["unanswered"]) for port in recording.summary["ports"]] == [(True, None)]
         assert {burst["requests_delayed"] for burst in recording.timeline["bursts"]} == {None}
 

@@ -93,14 +93,13 @@ def test_burst_cures_an_occasional_request_and_whatif_says_so(lab):
     assert after.summary["requests"]["latency_ns"]["p50"] == pytest.approx(predicted["latency_ns"]["p50"], abs=5 * MS)
 
 
-def test_burst_does_not_cure_sustained_load_and_whatif_says_so(lab):
+def test_burst_does_not_cure_sustained_load_and_whatif_promises_nothing(lab):
     group = lab.cgroup(20)
     server, sustained = lab.server(group), client.steady("burn 35", 8, 2)
     answer = whatif(recorded(lab, server, sustained), "--limit", "200m", "--burst", "20ms", "--target", "p99<50ms")
     assert [each["code"] for each in answer["caveats"]] == ["saturated"]
     assert answer["recommended"] is None
-    assert answer["candidates"][0]["is_lower_bound"]
-    assert answer["candidates"][0]["stalled_ns"] > 1000 * MS
+    assert (answer["candidates"][0]["is_lower_bound"], answer["candidates"][0]["stalled_ns"]) == (True, None)
     group.limit(20, burst_ms=20)
     assert recorded(lab, server, sustained).cgroup(group)["stalled_ns"] > 1000 * MS
 
@@ -121,7 +120,7 @@ def test_the_limit_recommended_from_an_unlimited_recording_meets_the_target(lab)
 
 
 @pytest.mark.parametrize("quota", [20, None])
-def test_a_closed_loop_gets_only_a_bound(lab, quota):
+def test_a_closed_loop_gets_no_figure(lab, quota):
     server = lab.server(lab.cgroup(quota))
     with lab.recording("--pid", server.pid) as recording:
         client.back_to_back(server.address, ["burn 1"] * 300)

@@ -2,13 +2,16 @@
 
 import os
 import socket
+import tempfile
+from pathlib import Path
 from statistics import median
 
 import pytest
 
 from tests import client
 from tests.kernel.checks import assert_matches_client, latencies
-from tests.lab import IS_V2, MS, cgtrace
+from tests.lab import IS_V2, MS, cgtrace, percentile
+from tests.shapes.trial import run_command
 
 pytestmark = pytest.mark.kernel
 
@@ -116,15 +119,70 @@ def test_a_pinned_server_queues_while_another_cpu_is_idle(lab):
 
 
 def test_throttling_that_no_request_meets_is_harmless(lab):
+    pod = lab.cgroup()
+    server, job = lab.server(lab.cgroup(parent=pod)), lab.spinner(limited := lab.cgroup(20, pod), 1, 0.7)
+    with lab.recording("--cgroup", pod.path) as recording:
+        client.back_to_back(server.address, ["sleep 20"])
+        job.go()
+        client.on_schedule(server.address, client.steady("sleep 15", 50, 1))
+    assert recording.cgroup(limited)["bursts"] >= 4
+    assert recording.verdict["cause"] != "throttled"
+    assert (set(recording.findings), recording.verdict["action"]) == ({"harmless_throttling"}, None)
+
+
+def test_requests_that_come_after_a_slow_start_do_not_clear_the_limit(lab):
     group = lab.cgroup(20)
     server, job = lab.server(group), lab.spinner(group, 1, 0.7)
     with lab.recording("--cgroup", group.path) as recording:
         job.run()
         group.wait_until_unthrottled()
         client.on_schedule(server.address, client.steady("sleep 5", 50, 1))
-    assert recording.cgroup(group)["bursts"] >= 4
-    assert recording.verdict["cause"] != "throttled"
-    assert set(recording.findings) == {"harmless_throttling"}
+    assert (recording.verdict["cause"], recording.verdict["action"]["cgroup"]) == ("throttled", group.path)
+    assert "slow start" in recording.verdict["text"]
+
+
+def test_a_short_period_is_lengthened(lab):
+    group = lab.cgroup()
+    server, schedule = lab.server(group), client.steady("burn 24", 1 / 0.213, 3)
+    group.limit(4, period_ms=10)
+    with lab.recording("--pid", server.pid) as recording:
+        client.on_schedule(server.address, schedule)
+    action = recording.verdict["action"]
+    assert (action["quota_us"], action["period_us"]) == (40_000, 100_000)
+    run_command(action)
+    assert median(latencies(client.on_schedule(server.address, schedule))) == pytest.approx(action["p99_ns"], rel=0.25)
+
+
+def test_a_pod_and_its_only_container_are_raised_together(lab):
+    container = lab.cgroup(parent=(pod := lab.cgroup()))
+    server, schedule = lab.server(container), client.clumps("burn 2", 20, 6, 0.413)
+    for group in (pod, container):
+        group.limit(20)
+    with lab.recording("--pid", server.pid) as recording:
+        client.on_schedule(server.address, schedule)
+    action = recording.verdict["action"]
+    assert action["cgroup"] == recording.verdict["cgroup"] == container.path
+    assert "ancestor_limit" not in recording.findings
+    run_command(action)
+    assert percentile(latencies(client.on_schedule(server.address, schedule)), 90) < 1.25 * action["p99_ns"]
+
+
+def test_thrashing_the_page_cache_is_not_demand(lab):
+    root = Path("/sys/fs/cgroup" if IS_V2 else "/sys/fs/cgroup/memory")
+    file = Path(lab.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")), "data")
+    with file.open("wb") as stream:
+        stream.write(os.urandom(48 << 20))
+        os.fdatasync(stream.fileno())
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    group = lab.cgroup()
+    server, memory = lab.server(group), group if IS_V2 else lab.cgroup(root=root)
+    memory.write("cgroup.procs", server.pid)
+    memory.write("memory.max" if IS_V2 else "memory.limit_in_bytes", 32 << 20)
+    client.back_to_back(server.address, [f"scan {file}"])
+    group.limit(30)
+    with lab.recording("--pid", server.pid) as recording:
+        client.on_schedule(server.address, client.steady(f"scan {file}", 4, 2.5))
+    assert recording.verdict["action"]["text"] == f"Raise the memory limit of {memory.path}, not its CPU limit."
 
 
 def test_a_slow_handler_is_not_the_limit(lab):

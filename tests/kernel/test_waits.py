@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import threading
 from pathlib import Path
 from statistics import median
@@ -14,6 +15,15 @@ from tests.lab import IS_V2, MS, wait_until
 from tests.shapes import http_client, services
 
 pytestmark = pytest.mark.kernel
+HOLDER = """
+import socket, sys, time
+input("ready\\n")
+with socket.create_connection(sys.argv[1:]) as connection:
+    connection.send(b"burn 0"), connection.recv(9), print("holding")
+    until = time.thread_time() + 0.05
+    while time.thread_time() < until: pass
+input()
+"""
 
 
 def main_sleep(recording):
@@ -66,6 +76,19 @@ def test_a_call_to_another_tier_counts_once_and_is_followed_or_named(lab, host):
     assert [(each["inner"], each["requests"]["count"]) for each in both.summary["ports"]] == [(False, 8), (True, 8)]
     address = {"unix": "{}", "::1": "[{}]:{}"}.get(host, "{}:{}").format(*back.address)
     assert (main_sleep(alone)["peer"], main_sleep(alone)["cgroup"]) == (address, group.path)
+
+
+def test_a_worker_that_waits_for_a_throttled_tier_to_close(lab):
+    server, limited = lab.server(lab.cgroup(), "process_pool", "--workers", 1), lab.cgroup()
+    holder = lab.spawn([sys.executable, "-uc", HOLDER, *server.address], limited)
+    holder.stdout.readline()
+    limited.limit(10)
+    with lab.recording("--pid", server.pid, "--pid", holder.pid) as recording:
+        print(file=holder.stdin, flush=True)
+        holder.stdout.readline()
+        client.back_to_back(server.address, ["burn 1"])
+    (request,) = recording.timeline["requests"]
+    assert request["throttled_ns"] > 0.8 * (request["end_ns"] - request["start_ns"]) > 200 * MS
 
 
 def test_a_lock_that_is_held_in_another_cgroup(lab):

@@ -1,4 +1,4 @@
-"""Each request says what to do: 'burn 1.5' or 'sleep 20' in milliseconds, 'lock FILE' or 'store FILE'."""
+"""Each request says what to do: 'burn 1.5' or 'sleep 20' in milliseconds, or 'lock', 'store' or 'scan' and a file."""
 
 import argparse
 import contextlib
@@ -54,6 +54,10 @@ def handle(request):
             time.sleep(float(amount) / 1000)
         elif action in (b"lock", b"store"):
             use_file(action, amount)
+        elif action == b"scan":
+            with open(amount, "rb", buffering=0) as file:  # noqa: PTH123
+                while file.read(1 << 18):
+                    pass
     return b"" if b"ignore" in words else b"done\n"
 
 
@@ -180,7 +184,7 @@ if __name__ == "__main__":
     parser.add_argument("--backlog", type=int, default=512)
     parser.add_argument("--background", type=float, nargs=2, metavar=("BURN", "SLEEP"))
     parser.add_argument("--upstream", nargs=2, metavar=("HOST", "PORT"))
-    for flag in ("--mptcp", "--splice", "--sendfile"):
+    for flag in ("--mptcp", "--splice", "--sendfile", "--defer"):
         parser.add_argument(flag, action="store_true")
     OPTIONS = parser.parse_args()
     is_unix = OPTIONS.host.startswith("/")
@@ -192,6 +196,8 @@ if __name__ == "__main__":
     listening.bind(OPTIONS.host if is_unix else (OPTIONS.host, OPTIONS.port))
     if OPTIONS.kind != "datagrams":
         listening.listen(OPTIONS.backlog)
+    if OPTIONS.defer:
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 30)
     if OPTIONS.background:
         start(background, *OPTIONS.background)
     print(0 if is_unix else listening.getsockname()[1], flush=True)

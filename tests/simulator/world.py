@@ -37,7 +37,7 @@ class World:
         self._probes = Probes(self, era)
         self.kernel = Kernel(self, self._probes)
         self._actions, self._ids, self._sockets = defaultdict(list), count(100), {}
-        self.cgroups, self.threads = {}, []
+        self.cgroups, self.threads, self.ports = {}, [], []
         self.cgroup("/")
 
     def at(self, time, action, *arguments):
@@ -62,7 +62,8 @@ class World:
         return thread
 
     def port(self, number, transport=Transport.TCP):
-        return Port(world=self, number=number, transport=transport)
+        self.ports.append(Port(world=self, number=number, transport=transport))
+        return self.ports[-1]
 
     def queue(self):
         return Queue()

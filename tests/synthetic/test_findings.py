@@ -53,9 +53,9 @@ def test_low_average_use(tmp_path):
     assert (cause, cgroup, list(findings)) == ("throttled", "/web", ["low_average_use"])
     assert "only 37% of the limit" in findings["low_average_use"]["text"]
     assert "20 ms in 6 periods" in findings["low_average_use"]["text"]
-    assert findings["low_average_use"]["command"] == "echo '60000 100000' | sudo tee /sys/fs/cgroup/web/cpu.max"
+    assert findings["low_average_use"]["command"] == "echo '55000 100000' | sudo tee /sys/fs/cgroup/web/cpu.max"
 
-    world, port = web(quota=60 * MS)  # the advice, followed
+    world, port = web(quota=55 * MS)  # the advice, followed
     clumps(port, 25, Run(2 * MS))
     assert world.run(2 * SECOND).throttles == []
 
@@ -127,13 +127,12 @@ def test_queueing_behind_a_neighbour(tmp_path, shares, policy, is_pinned, expect
 
 def test_harmless_throttling(tmp_path):
     world, port = web(quota=20 * MS)
-    world.thread("job", world.cgroups["/web"], [Run(50 * MS)], cpu=1)
-    for time in range(500 * MS, 2 * SECOND, 50 * MS):
-        port.request(time, [Run(2 * MS)])
+    world.thread("job", world.cgroup("/job", 20 * MS), [Sleep(500 * MS), Run(50 * MS)], cpu=1)
+    steady(port, 50 * MS, Run(2 * MS))
     cause, _, findings = diagnosis(world, tmp_path)
     assert (cause, list(findings)) == ("running", ["harmless_throttling"])
-    assert findings["harmless_throttling"]["text"].startswith(
-        "2 bursts stalled the cgroup for 160 ms, but held none of 30"
+    assert findings["harmless_throttling"]["text"] == (
+        "2 stalls held none of 40 requests, for 0% of the tail. Other work was held for 160 ms."
     )
 
 
@@ -172,5 +171,5 @@ def test_a_port_whose_answers_the_kernel_hides_is_named(tmp_path):
     trace = world.run(SECOND)
     trace.records = replace(trace.records, traffic=PortEvents(*np.array([[0], [Transport.TCP], [80]])))
     recording = trace.recording(tmp_path)
-    assert recording.verdict["text"].startswith("Data arrived on tcp port 80 and was not timed")
+    assert "Data arrived on tcp port 80 and was not timed" in recording.verdict["text"]
     assert [(each["untimed"], each["unanswered"]) for each in recording.summary["ports"]] == [(True, None)]

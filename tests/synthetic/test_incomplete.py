@@ -182,6 +182,16 @@ def test_an_unrelated_stall_does_not_join_a_push_to_the_last_response(tmp_path):
     assert traced["end_ns"] == MS
 
 
+def test_a_read_from_a_socket_that_was_reset_adds_no_request(tmp_path):
+    world, port = server()
+    port.request(0, [Run(MS)])
+    port.request(10 * MS, [], is_answered=False, flags=Message.HTTP)
+    trace = world.run(SECOND)
+    trace.records.arrive.port[1] = trace.records.read.port[1] = 0
+    summary = trace.recording(tmp_path).summary
+    assert ([each["port"] for each in summary["ports"]], summary["requests"]["incomplete"]) == ([80], 0)
+
+
 def test_a_port_that_never_answers_has_no_requests_unless_it_speaks_http(tmp_path):
     for flags, incomplete in ((0, None), (Message.HTTP, 1)):
         world, port = server()

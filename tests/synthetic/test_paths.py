@@ -107,13 +107,14 @@ def test_a_caller_that_is_busy_when_the_reply_comes(tmp_path):
     assert (traced["end_ns"], traced["throttled_ns"], traced["blocked_ns"]) == (request.end, 88 * MS, 0)
 
 
-def test_a_health_check_does_not_speak_for_a_throttled_inner_tier(tmp_path):
+def test_health_checks_do_not_speak_for_a_throttled_inner_tier(tmp_path):
     world = World()
     front, back, app = world.port(80), world.port(81), world.cgroup("/app")
     world.thread("health", app, serve(front))
     world.thread("worker", app, [Ask(back, [Run(4 * MS)]), Run(TICK)] * 30)
     world.thread("db", world.cgroup("/db", 10 * MS), serve(back), cpu=1)
-    front.request(SECOND // 2, [Run(TICK)])
+    for time in range(0, 2 * SECOND, 90 * MS):
+        front.request(time, [Run(TICK)])
     recording = world.run(2 * SECOND).recording(tmp_path)
     assert recording.verdict["text"].endswith("tcp port 81: their p99 is 92 ms, and 96% of their tail is throttling.")
     assert "harmless_throttling" not in recording.findings

@@ -24,7 +24,8 @@ from tracer.reconstruct.reconstruction import reconstruct
 from tracer.recording import keyframes, reader
 from tracer.units import MS, SECOND
 from tracer.whatif.answer import Question, answer
-from tracer.whatif.demand import DemandCollector
+from tracer.whatif.predict import Replays
+from tracer.whatif.sample import Sampler
 
 SEEDS = range(24)
 COUNTED = ("cpu_ns", "throttled_ns", "stalled_ns")
@@ -113,14 +114,14 @@ def frozen(value):
 def test_no_stage_writes_to_its_input():
     trace, _ = random_trace(0)
     chunks = [replace(chunk, records=frozen(chunk.records)) for chunk in trace.chunks()]
-    measures, rows, demand = Measures(trace.header), TimelineRows(0, with_states=True), DemandCollector()
-    stages = [measures, rows, demand, Glance(), Variation(), TracedCollector()]
+    measures, rows, sampler = Measures(trace.header), TimelineRows(0, with_states=True), Sampler()
+    stages = [measures, rows, sampler, Glance(), Variation(), TracedCollector()]
     for step in reconstruct(trace.header, chunks, Selection(), with_provisional=True):
         for stage in stages:
             stage.add(frozen(step))
     evidence = frozen(measures.evidence())
-    before = summarise(evidence)
+    before = summarise(evidence, replays := Replays(evidence, sampler))
     assert len(charts_of(rows.result(evidence, None, []), evidence).requests) == evidence.requests.total
-    assert answer(evidence, demand, Question()).requests == before.requests.count
-    assert summarise(measures.evidence()) == before
+    assert answer(replays, evidence.limited_group(), Question()).requests == before.requests.count
+    assert summarise(measures.evidence(), Replays(evidence, sampler)) == before
     assert all(not table.ts.flags.writeable for chunk in chunks for table in by_name(chunk.records).values())

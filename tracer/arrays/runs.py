@@ -95,3 +95,13 @@ def places_in(distinct: Column, keys: Column) -> Column:
         return np.full(len(keys), -1)
     place = np.minimum(np.searchsorted(distinct, keys), len(distinct) - 1)
     return np.where(distinct[place] == keys, place, -1)
+
+
+def first_come_first_served(times: Column, offers: Column) -> Column:
+    """Gives each time the earliest later offer that no earlier time took; len(offers) if there is none.
+
+    Times 1, 2 and 9 and offers at 5, 6, 7 and 12 give the offers 0, 1 and 3.
+    """
+    turn, earliest = np.arange(len(times)), np.searchsorted(offers, times)
+    chosen: Column = np.minimum(np.maximum.accumulate(earliest - turn) + turn, len(offers))
+    return chosen

@@ -10,17 +10,16 @@ from tracer.measure.timeline import TimelineRows
 from tracer.model.whatif import WhatIf
 from tracer.render.html import page
 from tracer.units import US
-from tracer.whatif.answer import Question, answer
-from tracer.whatif.demand import DemandCollector
+from tracer.whatif.answer import Question
 
 SHORTEST_WAIT = 50 * US  # shorter ones would lie on the chart's axis
 
 
 def write_html(reading: Reading, path: Path) -> Read:
-    rows, demand = TimelineRows(SHORTEST_WAIT, with_states=True), DemandCollector()
-    read = reading.run(rows.add, demand.add)
+    rows = TimelineRows(SHORTEST_WAIT, with_states=True)
+    read = reading.run(rows.add)
     try:
-        curve: WhatIf | str = answer(read.evidence, demand, Question())
+        curve: WhatIf | str = read.whatif(Question())
     except CgtraceError as error:
         curve = str(error)
     charts = charts_of(rows.result(read.evidence, read.logged, read.labels), read.evidence)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from tracer.cli import options
 from tracer.cli.terminal import note, progress
 from tracer.diagnose.gates import parse_gate, tripped
 from tracer.diagnose.summary import summarise
+from tracer.diagnose.verdict import diagnose
 from tracer.errors import CgtraceError
 from tracer.measure.evidence import Evidence
 from tracer.measure.measures import Measures
@@ -19,9 +21,13 @@ from tracer.model.gates import Gate
 from tracer.model.requests import Requests
 from tracer.model.summary import Summary
 from tracer.model.trace import Selection
+from tracer.model.whatif import WhatIf
 from tracer.reconstruct.reconstruction import LEAD_IN, LEAD_OUT, Step, reconstruct
 from tracer.recording.reader import Recording
 from tracer.units import LONGEST_TIME, show_time
+from tracer.whatif.answer import Question, answer, group_named
+from tracer.whatif.predict import Replays
+from tracer.whatif.sample import Sampler
 
 if TYPE_CHECKING:
     from tracer.logs.log import Log
@@ -33,9 +39,18 @@ Observer = Callable[[Step], None]
 @dataclass(frozen=True)
 class Read:
     evidence: Evidence
-    summary: Summary
+    replays: Replays
     logged: Requests | None  # a log's requests, if one was given
     labels: list[str]  # and their labels
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.evidence, self.replays)
+
+    def whatif(self, question: Question, cgroup: str | None = None) -> WhatIf:
+        """Of the limit that the verdict blames, unless another is named."""
+        group = (cgroup is None and diagnose(self.evidence).culprit) or group_named(self.evidence, cgroup)
+        return answer(self.replays, group, question)
 
 
 def _read_log(path: Path, service: str | None) -> "Log":
@@ -102,12 +117,14 @@ class Reading:
 
     def run(self, *observers: Observer) -> Read:
         """Reads the recording once, and shows each step to the observers."""
+        sampler = Sampler()
+        observers = (*observers, sampler.add)
         evidence, logged, labels = (
             self._measure_with(self.log, observers) if self.log else (self._measure(observers), None, [])
         )
         for text in evidence.notes:
             note(text)
-        return Read(evidence, summarise(evidence), logged, labels)
+        return Read(evidence, Replays(evidence, sampler, logged), logged, labels)
 
 
 def fail_if(example: str) -> Callable[[options.Command], options.Command]:

@@ -43,8 +43,14 @@ def report(as_json: bool, html: Path | None, force: bool, gates: tuple[Gate, ...
         show_json(summary) if as_json else show(render(shown))
     if html:
         note(f"wrote {html}")
-    if summary.verdict.cause == "throttled":
-        suggest("to find the right limit", "cgtrace", "whatif", reading.file)
+    if summary.verdict.without_limit_ns:
+        suggest(
+            "to compare other limits",
+            "cgtrace",
+            "whatif",
+            reading.file,
+            *(["--requests", reading.log] if reading.log else []),
+        )
     elif not html:
         suggest("to see it on a time axis", "cgtrace", "report", reading.file, "--html", "report.html")
     return check_gates(gates, summary)

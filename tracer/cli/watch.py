@@ -23,16 +23,23 @@ from tracer.model.trace import STOPPED, Selection
 from tracer.reconstruct.reconstruction import reconstruct
 from tracer.render.text import live, report
 from tracer.units import SECOND
+from tracer.whatif.predict import Replays
+from tracer.whatif.sample import Sampler
+
+RECENT = 600 * SECOND  # older stalls are left out until the end, so that a second costs no more after a day
 
 
-def _views(running: Trace, measures: Measures, should_stop: Callable[[], bool]) -> Generator[LiveView, None, None]:
+def _views(
+    running: Trace, measures: Measures, sampler: Sampler, should_stop: Callable[[], bool]
+) -> Generator[LiveView, None, None]:
     """One for each second, as soon as it is final."""
     header, glance = running.session.header, Glance()
     for step in reconstruct(header, running.chunks(should_stop), Selection(), with_provisional=True):
         measures.add(step)
+        sampler.add(step)
         glance.add(step)
         if completes_a_second(step):
-            evidence = measures.evidence(bursts_since=step.end - SECOND)
+            evidence = measures.evidence(bursts_since=step.end - RECENT)
             glance.finish_second(step, evidence)
             yield LiveView(header.target, diagnose(evidence).text, list(glance.seconds), glance.worst())
 
@@ -52,8 +59,8 @@ def _show_views(views: Iterator[LiveView], target: str, err: bool) -> None:
 
 def follow(running: Trace, stop: Stop, err: bool, is_done: Callable[[], bool] = lambda: False) -> Summary:
     """Shows the trace as it goes, and returns its summary."""
-    measures = Measures(running.session.header)
-    views = _views(running, measures, lambda: stop() or is_done())
+    measures, sampler = Measures(running.session.header), Sampler()
+    views = _views(running, measures, sampler, lambda: stop() or is_done())
     try:
         _show_views(views, running.session.header.target, err)
     except OSError:
@@ -62,7 +69,8 @@ def follow(running: Trace, stop: Stop, err: bool, is_done: Callable[[], bool] = 
         stop.request(signal.SIGPIPE)  # nobody is watching, but the recording still gets its end
         for _ in views:
             pass
-    return summarise(measures.evidence())
+    evidence = measures.evidence()
+    return summarise(evidence, Replays(evidence, sampler))
 
 
 def check_stdout(as_json: bool, output: Path | None) -> None:
@@ -93,4 +101,4 @@ def watch(
     if not output:
         note("to keep a recording for `cgtrace whatif` or an HTML report, add -o FILE")
     elif not is_stdout(output):
-        suggest("to find the right limit", "cgtrace", "whatif", output)
+        suggest("to compare other limits", "cgtrace", "whatif", output)

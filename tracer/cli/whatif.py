@@ -14,8 +14,7 @@ from tracer.model.limits import LONGEST_PERIOD, SHORTEST_PERIOD
 from tracer.model.summary import PERCENTILES
 from tracer.render.text.whatif import render
 from tracer.units import NUMBER
-from tracer.whatif.answer import Question, answer
-from tracer.whatif.demand import DemandCollector
+from tracer.whatif.answer import Question
 
 MOST_LIMITS = 50
 MOST_CPUS = 10_000
@@ -48,12 +47,14 @@ def _target(text: str) -> Gate:
     help="Such as 500m, 1.5 or none. Repeatable.  [default: a ladder]",
 )
 @click.option("--period", type=options.DURATION, help="From 1ms to 1s.  [default: as recorded]")
-@click.option("--burst", type=options.TIME, help="Unused quota that may be saved up.  [default: as recorded]")
+@click.option("--burst", type=options.TIME, help="cpu.max.burst: quota that may be saved up.  [default: as recorded]")
 @click.option(
     "--target",
     type=options.Parsed("expr", _target),
     help="Find the smallest limit that meets this, such as 'p99<20ms'.",
 )
+@click.option("--cgroup", metavar="PATH-OR-NAME", help="Whose limit to change.  [default: the one that bit]")
+@options.request_log
 @options.span
 @options.as_json
 def whatif(
@@ -61,10 +62,11 @@ def whatif(
     period: int | None,
     burst: int | None,
     target: Gate | None,
+    cgroup: str | None,
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Replay a recording against other quotas, periods and bursts.
+    """Replay a recording against other quotas, periods and values of cpu.max.burst.
 
     \b
     Example:
@@ -75,11 +77,9 @@ def whatif(
     if len(limits) > MOST_LIMITS:
         raise click.UsageError(f"give at most {MOST_LIMITS} limits")
     reading = Reading(**chosen)
-    demand = DemandCollector()
-    evidence = reading.run(demand.add, lambda step: demand.check_room()).evidence
-    result = answer(evidence, demand, Question(limits, period, burst, target))
+    result = reading.run().whatif(Question(limits, period, burst, target), cgroup)
     show_json(result) if as_json else show(render(result))
-    if target or result.caveats:
+    if target or not result.has_figures:
         suggest("once you have recorded again", "cgtrace", "diff", reading.file, "after.cgtrace")
     else:
         suggest("for the smallest limit that will do", "cgtrace", "whatif", reading.file, "--target", "p99<20ms")

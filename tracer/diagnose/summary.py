@@ -4,9 +4,11 @@ import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.diagnose import findings
-from tracer.diagnose.verdict import diagnose, show_listeners
+from tracer.diagnose.action import prognosis_of
+from tracer.diagnose.verdict import Diagnosis, diagnose, show_listeners
 from tracer.host.containers import short_name
 from tracer.measure.evidence import Evidence
+from tracer.measure.families import by_family, requests_share
 from tracer.measure.figures import figures_of
 from tracer.measure.ports import Listener
 from tracer.measure.ranking import largest
@@ -15,9 +17,11 @@ from tracer.model.records import BPF_SCHEDULER
 from tracer.model.sched import NO_GROUP
 from tracer.model.summary import (
     Burst,
+    Family,
     Host,
     Neighbour,
     Port,
+    QuotaUse,
     SocketRequests,
     Spender,
     Summary,
@@ -27,6 +31,7 @@ from tracer.model.summary import (
 )
 from tracer.model.table import UNKNOWN
 from tracer.units import US, counted, show_time
+from tracer.whatif.predict import Replays
 
 WORST_BURSTS = 10
 LISTED_NAMES = 20
@@ -68,7 +73,7 @@ def _worst_bursts(evidence: Evidence) -> list[Burst]:
     bursts = evidence.published_bursts()
     worst = tables.take(bursts, np.lexsort((-bursts.length, -bursts.delayed))[:WORST_BURSTS])
     return [
-        Burst(evidence.path(group), start, end, None if delayed == UNKNOWN else delayed)
+        Burst(evidence.path(group), start, end, evidence.time_of_day(start), None if delayed == UNKNOWN else delayed)
         for group, start, end, delayed in tables.rows(worst.group, worst.start, worst.end, worst.delayed)
     ]
 
@@ -125,14 +130,28 @@ def _notes(evidence: Evidence, cgroups: list[TracedCgroup]) -> list[str]:
     return evidence.notes + notes
 
 
-def summarise(evidence: Evidence) -> Summary:
+def _verdict(evidence: Evidence, diagnosis: Diagnosis, replays: Replays) -> Verdict:
+    prognosis = prognosis_of(evidence, diagnosis, replays)
+    found, action = findings.find(evidence, diagnosis, prognosis.action)
+    culprit = None if diagnosis.culprit is None else evidence.path(diagnosis.culprit)
+    return Verdict(diagnosis.cause, culprit, prognosis.text, prognosis.without_limit, action, found)
+
+
+def _quota_use(evidence: Evidence, group: int) -> QuotaUse | None:
+    families = [
+        Family(name, evidence.path(own), cpu) for (name, own), cpu in largest(by_family(evidence, group), LISTED_NAMES)
+    ]
+    return QuotaUse(evidence.path(group), requests_share(evidence, group), families) if families else None
+
+
+def summarise(evidence: Evidence, replays: Replays) -> Summary:
     diagnosis, header, cgroups = diagnose(evidence), evidence.header, _cgroups(evidence)
     ports = [_port(each, evidence) for each in sorted(evidence.ports.listed(), key=lambda each: each.is_inner)]
+    own = [each for each in evidence.listed_groups if each in evidence.spending]
     # Nested limits would count the same CPU time twice, so one group speaks for all.
-    spent_in = diagnosis.culprit or max(evidence.spending, key=evidence.usage.throttled.__getitem__, default=NO_GROUP)
+    spent_in = diagnosis.culprit or max(own, key=evidence.usage.throttled.__getitem__, default=NO_GROUP)
     spenders = largest(evidence.spending_of(spent_in).by_name, LISTED_NAMES)
     neighbours = largest(evidence.neighbours.delays, LISTED_NAMES)
-    culprit = None if diagnosis.culprit is None else evidence.path(diagnosis.culprit)
     return Summary(
         target=header.target,
         host=Host(header.host, header.kernel, header.cpus, header.cgroup_version),
@@ -141,12 +160,13 @@ def summarise(evidence: Evidence) -> Summary:
         switches=evidence.usage.switches,
         lost_events=evidence.lost,
         unseen_ns=evidence.unseen,
-        verdict=Verdict(diagnosis.cause, culprit, diagnosis.text, findings.find(evidence, diagnosis)),
+        verdict=_verdict(evidence, diagnosis, replays),
         notes=_notes(evidence, cgroups),
         cgroups=cgroups,
         worst_bursts=_worst_bursts(evidence),
         threads=_threads(evidence),
         spenders=[Spender(comm, evidence.path(group), cpu) for (comm, group), cpu in spenders],
+        quota_use=_quota_use(evidence, spent_in),
         neighbours=[Neighbour(comm, evidence.path(group), delay) for (comm, group), delay in neighbours],
         requests=evidence.logged.figures if evidence.logged else _socket_requests(evidence),
         ports=ports,

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 from tracer.errors import CgtraceError
 from tracer.host import cgroups
@@ -41,6 +43,56 @@ def short_name(path: str) -> str:
     if name.endswith(UNIT_SUFFIXES):
         return name
     return f"{short_name(parent)}/{name}" if container_id(parent) else path
+
+
+class Manager(Enum):
+    KUBERNETES = "kubelet"
+    DOCKER = "docker"
+    PODMAN = "podman"
+    SYSTEMD = "systemd"
+    NOMAD = "nomad"
+    OTHER = "other"  # such as containerd by itself, ECS, a user's systemd, or whatever runs inside a container
+    HOST = "host"  # the cgroup lies outside the tracer's namespace
+    NOBODY = "nobody"
+
+
+class Owner(NamedTuple):
+    manager: Manager
+    name: str = ""  # of the container, pod or unit, as that manager knows it
+
+
+def _container_owner(parts: list[str], place: int) -> Owner:
+    """`place` is that of the container in the path. Podman may put a cgroup of its own inside."""
+    name, inside = parts[place], parts[place + 1 :]
+    container = container_id("/".join(parts[: place + 1])) or ""
+    if name.startswith("libpod-") and inside in ([], ["container"]):
+        return Owner(Manager.PODMAN, container)
+    is_dockers = name.startswith("docker-") or ":docker:" in name or parts[:place] == ["", "docker"]
+    return Owner(Manager.DOCKER, container) if is_dockers and not inside else Owner(Manager.OTHER)
+
+
+def owner_of(path: str) -> Owner:
+    """Who would undo a write to this cgroup, or must be asked instead."""
+    parts = path.split("/")
+    if "kubepods" in path or any(map(pod_id, parts)):
+        return Owner(Manager.KUBERNETES, container_id(path) or pod_id(path) or "")
+    if ".." in parts:
+        return Owner(Manager.HOST)
+    if parts[1:2] in (["nomad"], ["nomad.slice"]):
+        return Owner(Manager.NOMAD)
+    for place in range(len(parts)):
+        if container_id("/".join(parts[: place + 1])):
+            return _container_owner(parts, place)
+    if not path.endswith(UNIT_SUFFIXES) or parts[-1].startswith("-"):
+        return Owner(Manager.NOBODY)
+    is_the_hosts = all(each.endswith(".slice") for each in parts[1:-1])
+    return Owner(Manager.SYSTEMD, parts[-1].removeprefix("_")) if is_the_hosts else Owner(Manager.OTHER)
+
+
+def is_called(path: str, name: str) -> bool:
+    """By the end of its path, its short name, or the start of its container's id."""
+    is_id = bool(name) and (container_id(path) or "").startswith(name)
+    return is_id or name == short_name(path) or path.endswith("/" + name.strip("/"))
 
 
 def _find(what: str, matches: Callable[[str], bool], fix: str) -> tuple[cgroups.Hierarchy, Path]:

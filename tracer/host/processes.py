@@ -37,13 +37,14 @@ def thread_ids(pid: int) -> list[int]:
         return []
 
 
-def cpu_cgroup(pid: int) -> list[str]:
+def cgroup(pid: int, controller: str) -> list[str]:
     """That of the main thread. Empty if the process is gone."""
     try:
         listed = (PROC / str(pid) / "cgroup").read_text(errors="backslashreplace")
     except OSError:
         return []
-    return re.findall(r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)", listed, re.M) or re.findall(r"^0::(.*)", listed, re.M)
+    in_v1 = re.findall(rf"^\d+:(?:[^:]*,)?{controller}(?:,[^:]*)?:(.*)", listed, re.M)
+    return in_v1 or re.findall(r"^0::(.*)", listed, re.M)
 
 
 def with_descendants(pids: Iterable[int]) -> set[int]:

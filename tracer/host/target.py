@@ -28,7 +28,7 @@ def process_target(pids: tuple[int, ...]) -> Target:
             raise CgtraceError(f"no process has PID {pid}; find the server's with `pgrep -o NAME`")
         names[int(found["Tgid"])] = found["Name"]  # a thread's id stands for its process
     description = ", ".join(f"PID {pid} ({name})" for pid, name in names.items())
-    return Target(description, [path for pid in names for path in processes.cpu_cgroup(pid)], tuple(names))
+    return Target(description, [path for pid in names for path in processes.cgroup(pid, "cpu")], tuple(names))
 
 
 def cgroup_target(hierarchy: Hierarchy, directory: Path) -> Target:

@@ -11,6 +11,7 @@ from tracer.logs.log import Log
 from tracer.logs.placement import place
 from tracer.logs.traced import IDS, TIMES, Traced
 from tracer.measure.bursts import recounted
+from tracer.measure.coverage import slots_of
 from tracer.measure.evidence import Evidence, Logged
 from tracer.measure.figures import figures_of
 from tracer.measure.latencies import Latencies, coarse_breakdown
@@ -138,4 +139,7 @@ def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Jo
         labels=_by_label(requests, log.labels, evidence),
     )
     bursts, notes = recounted(evidence.bursts, requests), evidence.notes + _notes(log, figures, evidence)
-    return Joined(replace(evidence, logged=Logged(latencies, figures), bursts=bursts, notes=notes), requests)
+    logged_evidence = replace(
+        evidence, logged=Logged(latencies, figures), bursts=bursts, arrival_slots=slots_of(requests.start), notes=notes
+    )
+    return Joined(logged_evidence, requests)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from functools import cached_property
 
 import numpy as np
@@ -17,10 +18,11 @@ from tracer.measure.usage import Usage
 from tracer.model.limits import NO_LIMITS, CpuLimits
 from tracer.model.sched import Bursts, Thread
 from tracer.model.summary import CpuStatCheck, LoggedRequests
-from tracer.model.table import UNKNOWN, Spans
+from tracer.model.table import UNKNOWN, Column, Spans
 from tracer.model.trace import Header
 from tracer.reconstruct.cgroups import CgroupTree
 from tracer.reconstruct.gaps import Gaps
+from tracer.units import SECOND
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Evidence:
     neighbours: Neighbours
     checks: dict[int, CpuStatCheck]
     idle_shares: dict[int, float]  # by CPU
+    refault_rates: dict[str, float]  # pages a nanosecond, by the path of a memory cgroup
+    arrival_slots: Column  # roughly when requests came
     ports: Ports
     logged: Logged | None = None
     notes: list[str] = field(default_factory=list)  # about the inputs
@@ -91,6 +95,11 @@ class Evidence:
 
     def spending_of(self, group: int) -> Spending:
         return self.spending.get(group) or Spending()
+
+    def time_of_day(self, time: int) -> str:
+        """In ISO 8601, to the millisecond."""
+        moment = datetime.fromtimestamp((self.header.wall_ns + time) / SECOND, timezone.utc)
+        return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
     def path(self, group: int) -> str:
         return self.cgroups[group].path

@@ -8,6 +8,7 @@ from tracer.model.sched import NO_GROUP
 from tracer.model.summary import LatencyFigures, Sleep, UsualPercentiles
 
 LISTED_SLEEPS = 10
+NOTABLE_RANGE = 0.05  # of the throttled share; a narrower one is told as one figure
 
 
 def throttled_range(latencies: Latencies, evidence: Evidence) -> tuple[float, float]:

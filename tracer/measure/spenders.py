@@ -17,8 +17,8 @@ from tracer.model.table import Column, GroupSpans, Spans
 from tracer.reconstruct.cgroups import CgroupTree
 from tracer.reconstruct.reconstruction import Step
 
-# In periods. Under BCC each throttled CPU reports the refill, so closer ones are the same; farther ones skip a period.
-SAME_REFILL, NEXT_REFILL = 0.5, 1.5
+# In periods. Under BCC each throttled CPU reports the refill, so closer ones are the same.
+SAME_REFILL = 0.5
 
 
 @dataclass
@@ -30,7 +30,6 @@ class Spending:
     target_cpu: int = 0
     target_busy: int = 0  # time in which any of the target's threads ran
     throttled_periods: int = 0
-    longest_streak: int = 0  # of those in a row
 
     @property
     def parallelism(self) -> float:
@@ -42,7 +41,7 @@ class SpenderTally:
     def __init__(self, name_of: Callable[[int], str]) -> None:
         self._name_of = name_of  # by serial number
         self._groups: dict[int, Spending] = defaultdict(Spending)
-        self._streaks: dict[int, tuple[int, int]] = {}  # each group's last throttled refill, and how many in a row
+        self._last_refills: dict[int, int] = {}  # of each group, among those that ended a throttle
         self._recent: list[tuple[int, Spells, ThreadSpans]] = []  # each chunk's end, and who ran in it
 
     def add(self, step: Step) -> None:
@@ -59,13 +58,10 @@ class SpenderTally:
         refills = tables.take(refills, (refills.throttled > 0) & (refills.ts >= step.start) & (refills.ts <= step.end))
         for time, group in tables.rows(refills.ts, refills.group):
             period = step.cgroups.limits_at(group, time).period
-            last, streak = self._streaks.get(group, (-LONGEST_PERIOD, 0))
+            last = self._last_refills.get(group, -LONGEST_PERIOD)
             if time - last > SAME_REFILL * period:
-                streak = streak + 1 if time - last < NEXT_REFILL * period else 1
-                self._streaks[group] = time, streak
-                spending = self._groups[group]
-                spending.throttled_periods += 1
-                spending.longest_streak = max(spending.longest_streak, streak)
+                self._last_refills[group] = time
+                self._groups[group].throttled_periods += 1
                 found.append((time - min(period, time - last), time, group))
         return tables.from_rows(GroupSpans, found)
 

@@ -106,6 +106,16 @@ class Breakdown:
 
 
 @dataclass(frozen=True)
+class OwnSleeps(Table):
+    """What requests would sleep for even on an idle server: their own timers, I/O and calls to outside peers."""
+
+    request: Column  # its row
+    amount: Column
+    tid: Column  # the thread that slept longest with it
+    on_threads: Column  # for how long any thread did
+
+
+@dataclass(frozen=True)
 class Segments(GroupSpans):
     """The paths of requests, in order of request and time. `group` is the thread's own."""
 

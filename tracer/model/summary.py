@@ -19,7 +19,7 @@ SLEEPS = {
     "thread": "a thread",
     "disk": "the disk",
     "memory": "memory to be reclaimed",
-    "freezer": "the cgroup to be thawed",
+    "freezer": "its frozen cgroup to be thawed",
     "unknown": "something that the trace does not show",
 }
 
@@ -43,8 +43,24 @@ class Percentiles(UsualPercentiles[Value]):
 class Finding:
     code: str  # the rule that fired
     text: str  # the evidence
-    advice: str  # what to do; it ends with the command, if there is one
+    advice: str  # the action, if that follows from this, or a remark on the trace; it ends with the command
     command: str | None
+
+
+@dataclass(frozen=True)
+class Action(PublishedQuota):
+    """The one thing to do."""
+
+    text: str
+    command: str | None = None  # follows the text, and can be pasted as it is
+    cgroup: str | None = None  # this and the next two only if it is a limit
+    quota_us: int | None = None
+    period_us: int | None = None
+    p99_ns: int | None = None  # predicted after it
+
+    @property
+    def in_full(self) -> str:
+        return " ".join(filter(None, [self.text, self.command]))
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,8 @@ class Verdict:
     cause: Cause
     cgroup: str | None  # whose limit bit, when that is the cause
     text: str
+    without_limit_ns: Percentiles[int | None] | None  # predicted, with that limit lifted
+    action: Action | None
     findings: list[Finding]
 
 
@@ -175,6 +193,7 @@ class Burst:
     cgroup: str
     start_ns: int
     end_ns: int
+    start_time: str  # in ISO 8601
     requests_delayed: int | None
 
 
@@ -200,6 +219,24 @@ class Spender:
     comm: str
     cgroup: str
     cpu_ns: int  # in the periods that throttled
+
+
+@dataclass(frozen=True)
+class Family:
+    """Threads that do one kind of work, such as a pool."""
+
+    name: str
+    cgroup: str
+    cpu_ns: int  # in the periods that throttled
+
+
+@dataclass(frozen=True)
+class QuotaUse:
+    """Of the limit that bit most."""
+
+    cgroup: str
+    requests_share: float | None  # of all the CPU time that was spent under it
+    families: list[Family]  # the largest first
 
 
 @dataclass(frozen=True)
@@ -233,6 +270,7 @@ class Summary:
     worst_bursts: list[Burst]
     threads: list[ThreadFigures]  # the target's, the busiest first
     spenders: list[Spender]
+    quota_use: QuotaUse | None  # None if nothing was throttled
     neighbours: list[Neighbour]
     requests: SocketRequests | LoggedRequests | None
     ports: list[Port]

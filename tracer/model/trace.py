@@ -42,6 +42,7 @@ class Chunk:
     clock: tuple[int, int] = (0, 0)  # a time soon after `end`, and the wall clock then
     throttled_times: dict[int, int] = field(default_factory=dict)  # from cpu.stat at that time, by group
     idle_times: dict[int, int] = field(default_factory=dict)  # from /proc/stat at that time, by CPU
+    refaults: dict[str, int] = field(default_factory=dict)  # from memory.stat, each second, by memory cgroup
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,21 @@ import numpy as np
 from tracer.arrays import tables
 from tracer.arrays.intervals import Intervals
 from tracer.measure.evidence import Evidence
+from tracer.measure.figures import NOTABLE_RANGE, throttled_range
+from tracer.measure.knobs import Knob
 from tracer.model.table import Spans
 from tracer.model.whatif import Caveat
-from tracer.units import SECOND, US, counted, show_cpus
-from tracer.whatif.demand import Demand
+from tracer.units import SECOND, US, counted, show_cpus, show_time
+from tracer.whatif.demand import Arrivals, Demand
+from tracer.whatif.load import Load
 
-CLOSED_LOOP = "closed_loop"
-SATURATED = 0.9  # of the periods; in the others, a backlog may just have cleared
+SATURATED, HIDDEN_TIMERS = "saturated", "hidden_timers"
+SATURATED_SHARE = 0.9  # of the periods; in the others, a backlog may just have cleared
 TURNAROUND = 300 * US  # from an answer to a waiting client's next request
-NOTABLE_OTHER_LIMIT = 0.1  # of the time for which the replayed one held the target
+CLUMPY = 1.3  # the deviation of the gaps between arrivals, over their mean; random ones have 1
+FEWEST_SILENCES = 6  # random arrivals give so many by chance once in thousands of runs
+STEADY = 0.05  # a pause that varies by less is the client's own timer
+NOTABLY_UNSEEN = 0.02  # of the duration
 FEWEST_REQUESTS, FEWEST_BURSTS, FEWEST_PERIODS = 10, 3, 5  # fewer show no pattern
 
 
@@ -25,11 +31,15 @@ def is_closed_loop(requests: Spans, bursts: Spans) -> bool:
     edges = np.append(starts, ends)
     order = np.argsort(edges, kind="stable")
     in_flight, span = np.cumsum(np.where(order < count, 1, -1)), ends[-1] - starts[0]
+    full = np.flatnonzero(in_flight[:-1] == in_flight.max())
+    silences, gaps = Spans(edges[order][full], edges[order][full + 1]), np.diff(starts)
+    # Arrivals that are not in clumps would go past any number in flight, were there not just so many clients.
+    if gaps.std() < CLUMPY * gaps.mean() and np.count_nonzero(silences.length > 1.5 * gaps.mean()) >= FEWEST_SILENCES:
+        return True
     bursts = tables.take(bursts, (bursts.end > starts[0]) & (bursts.start < ends[-1]))
     if len(bursts) >= FEWEST_BURSTS:
         # With all its requests out it falls silent, where an open loop would have sent several more.
-        full = np.flatnonzero(in_flight[:-1] == in_flight.max())
-        silent = Intervals(Spans(edges[order][full], edges[order][full + 1])).covered(bursts)
+        silent = Intervals(silences).covered(bursts)
         usual_gap = (span - bursts.length.sum()) / count
         if np.mean(silent > 2 * usual_gap) > 0.5:
             return True
@@ -38,45 +48,58 @@ def is_closed_loop(requests: Spans, bursts: Spans) -> bool:
     return bool(np.median(abs(since_answer)) < TURNAROUND and requests.length.sum() / span >= in_flight.max() / 2)
 
 
-def _is_saturated(evidence: Evidence, group: int, demand: Demand) -> bool:
-    limits, requests = evidence.limits(group), demand.requests
-    loaded = requests.end.max() - requests.start[0] if len(requests) else demand.duration
-    periods = loaded / limits.period if limits.cpus else 0
-    return periods >= FEWEST_PERIODS and evidence.spending_of(group).throttled_periods >= SATURATED * periods
+def _thinks_between_requests(requests: Arrivals) -> bool:
+    """Whether each connection asks again a fixed time after its answer, however long that took."""
+    requests = tables.sorted_by(requests, requests.socket, requests.start)
+    rows = np.flatnonzero(requests.socket[1:] == requests.socket[:-1])
+    pauses, latencies = requests.start[rows + 1] - requests.end[rows], requests.length[rows]
+    if len(rows) < FEWEST_REQUESTS:
+        return False
+    slack = max(STEADY * np.median(pauses), 2 * TURNAROUND)
+    were_slow = latencies > np.percentile(latencies, 10) + 4 * slack
+    return were_slow.sum() >= FEWEST_REQUESTS and bool(
+        np.mean(abs(pauses[were_slow] - np.median(pauses)) < slack) > 0.7
+    )
 
 
-def find(evidence: Evidence, group: int, demand: Demand) -> list[Caveat]:
-    bursts, held_by, found = evidence.bursts, evidence.usage.target_held_by, {}
-    if is_closed_loop(demand.requests, Spans(bursts.start - evidence.start, bursts.end - evidence.start)):
-        found[CLOSED_LOOP] = (
-            "The client waits for each answer, so it would send more under a higher limit and less under a lower one. "
-            f"What holds: each 100m of limit serves at most {SECOND / 10 / demand.costs.mean():,.0f} requests a "
-            "second. Record a fixed arrival rate, such as vegeta's -rate or k6's constant-arrival-rate."
+def _is_saturated(evidence: Evidence, knob: Knob, demand: Demand) -> bool:
+    limits, requests = evidence.limits(knob.group), demand.requests
+    idle = demand.duration - (requests.end.max() - requests.start[0]) if len(requests) else 0  # around the load
+    periods = (evidence.duration - max(idle, 0)) / limits.period if limits.cpus else 0
+    throttled = max(evidence.spending_of(each).throttled_periods for each in knob.groups)
+    return periods >= FEWEST_PERIODS and throttled >= SATURATED_SHARE * (periods - 1)  # the last has not ended
+
+
+def _has_hidden_timers(evidence: Evidence) -> bool:
+    low, high = throttled_range(evidence.requests, evidence)
+    return high - low >= NOTABLE_RANGE
+
+
+def find(evidence: Evidence, knob: Knob, demand: Demand, load: Load) -> list[Caveat]:
+    requests, limit, found = evidence.requests, show_cpus(evidence.limits(knob.group).cpus), []
+    has_requests = bool(len(demand.requests))
+    if evidence.ports.multiplexed() and not evidence.logged:
+        text = "Multiplexed requests cannot be replayed one by one."
+        found.append(Caveat("multiplexed", text, "record again, and pass the client's log with --requests"))
+    if is_closed_loop(demand.requests, demand.bursts) or _thinks_between_requests(demand.requests):
+        rate = SECOND / 10 * len(demand.requests) / max(load.work.total, 1)
+        text = (
+            "The client waits for each answer, so it would send more under a higher limit. Each 100m serves at most "
+            f"{rate:,.0f} requests a second."
         )
-    if _is_saturated(evidence, group, demand):
-        found["saturated"] = (
-            "The cgroup was throttled in nearly every period, so its full demand never showed. What holds: it "
-            f"needs more than {show_cpus(evidence.limits(group).cpus)}, and burst will not help. Record again with "
-            "the limit doubled."
-        )
-    if evidence.lost or len(evidence.gaps_inside()):
-        found["events_lost"] = (
-            f"Part of the trace is missing ({counted(evidence.lost, 'event')} lost), and its work with it. Record "
-            "again."
-        )
-    if evidence.requests.total and evidence.requests.bounds.upper.p99 is None:
-        found["incomplete"] = (
-            f"{counted(evidence.requests.total - evidence.requests.count, 'request')} had no answer in time, and the "
-            "replay leaves them out. Record again with a higher limit."
-        )
-    if evidence.ports.multiplexed():
-        found["multiplexed"] = (
-            "Multiplexed requests cannot be replayed one by one, and their arrivals bunch behind stalls. Record "
-            "over HTTP/1.1."
-        )
-    if any(other != group and time > NOTABLE_OTHER_LIMIT * held_by[group] for other, time in held_by.items()):
-        found["other_limit"] = (
-            "Another cgroup's limit also throttled the target, and the replay leaves that one out. Raise it, and "
-            "record again."
-        )
-    return [Caveat(code, text) for code, text in found.items()]
+        remedy = "record again at a fixed arrival rate, such as vegeta's -rate or k6's constant-arrival-rate"
+        found.append(Caveat("closed_loop", text, remedy))
+    if _is_saturated(evidence, knob, demand):
+        text = f"It was throttled in nearly every period, so all that shows is that it needs more than {limit}."
+        found.append(Caveat(SATURATED, text, "record again under a higher limit"))
+    if evidence.unseen > NOTABLY_UNSEEN * evidence.duration:
+        text = f"{show_time(evidence.unseen)} of the trace is missing, and its work with it."
+        remedy = "record again" + ", with cgtrace outside any limited cgroup" * bool(evidence.lost)
+        found.append(Caveat("events_lost", text, remedy))
+    if has_requests and requests.bounds.upper.p99 is None:
+        text = f"How much CPU the {counted(requests.total - requests.count, 'incomplete request')} needed is not known."
+        found.append(Caveat("incomplete", text, "record again under a higher limit"))
+    if has_requests and _has_hidden_timers(evidence):
+        text = "The server's own timers, which the kernel cannot see, may have run through some of the stalls."
+        found.append(Caveat(HIDDEN_TIMERS, text, "record again under a higher limit, to compare with `cgtrace diff`"))
+    return found

@@ -1,192 +1,238 @@
-"""The work in a recording, as it would have come with no limit in its way."""
+"""The work in a recording, apart from whatever delayed it.
 
-import heapq
-import math
+A request is a sleep, and a CPU time for each tier that it passed through. All other work is background.
+"""
+
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.arrays.intervals import Intervals
-from tracer.arrays.spans import union
-from tracer.arrays.track import Track
+from tracer.arrays.journal import Page, ThreadEvents, at
+from tracer.arrays.spans import S, union
 from tracer.errors import CgtraceError
 from tracer.measure.evidence import Evidence
-from tracer.model.records import Role
-from tracer.model.requests import Amounts, Ending
+from tracer.model.requests import INNER, Ending, Requests
+from tracer.model.sched import NO_GROUP
 from tracer.model.table import Column, Spans, Table
-from tracer.reconstruct.paths.history import MEMORY
-from tracer.reconstruct.reconstruction import Step
-from tracer.units import MS
+from tracer.units import MS, US
+from tracer.whatif.linking import for_log, with_calls
+from tracer.whatif.sample import Runs, Sample, Served
+from tracer.whatif.work import Work
 
-MOST_ROWS = 3_000_000  # about a gigabyte
-NOTABLE_THREAD = 0.05  # of the busiest one's CPU time; a thread that uses less adds no parallelism
+MOST_TIERS = 8  # the busiest; the time in any others is left to the residue
 ONLY_DURING_REQUESTS = 0.97  # a worker also wakes for some housekeeping of its own
-JOB_GRAIN = MS  # a thread's wake-ups within the same one of these make one job, to save memory
+AROUND_A_REQUEST = MS // 2  # for accepting its connection, logging it and the like
+NOTABLE_SLEEP = 0.1  # of the requests' CPU time
+JOB_GRAIN = MS  # a thread's wake-ups within the same one of these make one job
+HAND_OVER = 100 * US  # a tier that is off the CPU for less has not run out of work
+BUSIEST_SHARE = 0.5  # of a tier's CPU time; the longest stretches that make it up show how parallel it can be
+HOLDS_THREAD = 0.9  # if threads sleep through so much of the requests' sleeps, each sleep takes up a thread
 
 
 @dataclass(frozen=True)
-class Work:
-    """Cumulative CPU time, as a line through these points."""
+class Arrivals(Spans):
+    """The requests as they were recorded, in order."""
 
-    times: Column
-    levels: Column
-
-    @classmethod
-    def of(cls, spans: Spans, costs: Column) -> "Work":
-        """Each cost is spread evenly over its span."""
-        edges, rates = np.concatenate(([0], spans.start, spans.end)).astype(float), costs / np.maximum(spans.length, 1)
-        order = np.argsort(edges, kind="stable")
-        running = np.cumsum(np.concatenate(([0], rates, -rates))[order]).round(6).clip(0)
-        return cls(edges[order], np.append(0, np.cumsum(running[:-1] * np.diff(edges[order]))))
-
-    def at(self, times: Column) -> Column:
-        levels: Column = np.interp(times, self.times, self.levels)
-        return levels
-
-    @property
-    def total(self) -> float:
-        return float(self.levels[-1])
-
-
-@dataclass(frozen=True)
-class Recorded(Spans):
-    """What the replay needs of each request."""
-
-    own_cpu: Column
+    sleep: Column
     throttled: Column
-    blocked: Column
-    reader: Column
-    sender: Column
-    listener: Column
-    ending: Column
+    socket: Column
+    weight: Column  # for how many each stands
 
 
 @dataclass(frozen=True)
-class _Jobs(Table):
-    """A job is a thread's CPU time from one wake-up on, whatever delayed it."""
+class Tier:
+    group: int
+    costs: Column  # of each request, with its share of the serving threads' other work; 0 if it does not come here
+    parallelism: float  # how many CPUs it uses when it has a backlog
+    workers: int | None  # if requests sleep here and each holds a thread meanwhile, how many there are
+
+
+@dataclass(frozen=True)
+class Jobs(Table):
+    """A job is a thread's CPU time from one wake-up on."""
 
     tid: Column
     group: Column
-    is_target: Column
-    is_exempt: Column
     start: Column
     cost: Column
 
 
 @dataclass(frozen=True)
 class Demand:
-    """Times count from the start of the selection."""
+    """On the replay's own clock, which starts near 0 and skips what was not sampled."""
 
-    duration: int
+    windows: Spans
+    weights: Column  # of those
     cpus: int
-    requests: Recorded  # by arrival
-    costs: Column  # of each, with its share of the serving threads' other work
-    serving_threads: int
-    background: Work  # all other work under the limit
-    background_threads: int
-    phase: int  # the time of some refill
+    requests: Arrivals
+    tiers: list[Tier]  # the one that requests enter by first
+    parallelism: float  # of all together
+    background: Jobs
+    bursts: Spans
+    refills: dict[int, int]  # the time of one, by group
 
-    def unhindered(self, parallelism: float) -> Spans:
-        """When each request's work would begin and end, first come first served."""
-        free, begins, ends, busy_until = [0.0] * math.ceil(parallelism), [], [], 0.0
-        contended = len(free) / parallelism  # workers that cannot all run at once slow one another
-        for arrival, cost in tables.rows(self.requests.start, self.costs):
-            begin = arrival if arrival > free[0] else free[0]
-            end = begin + (cost * contended if begin < busy_until else cost)
-            heapq.heapreplace(free, end)
-            begins.append(begin)
-            ends.append(end)
-            busy_until = end if end > busy_until else busy_until
-        return Spans(np.array(begins, float), np.array(ends, float))
+    @property
+    def duration(self) -> int:
+        return int(self.windows.end[-1])
 
 
-def _is_for_requests(jobs: _Jobs, requests: Recorded) -> Column:
-    """Marks the jobs of threads that read or send, or that wake only while a request is in flight."""
-    tids, thread = np.unique(jobs.tid, return_inverse=True)
-    is_during = Intervals(union(requests)).covered(Spans(jobs.start, jobs.start + 1)) > 0
-    share = np.bincount(thread, jobs.cost * is_during) / np.maximum(np.bincount(thread, jobs.cost), 1)
+class _Clock:
+    """Skips whole periods, so that each window keeps its phase."""
+
+    def __init__(self, sample: Sample, period: int) -> None:
+        self._sample, windows = sample, sample.windows
+        self._skipped = np.cumsum((windows.start - np.append(0, windows.end[:-1])) // period * period)
+
+    def skipped_by(self, times: Column) -> Column:
+        skipped: Column = self._skipped[self._sample.window_of(times)]
+        return skipped
+
+    def moved(self, spans: S) -> S:
+        by = self.skipped_by(spans.start)
+        return replace(spans, start=spans.start - by, end=spans.end - by)
+
+
+def _is_for_requests(running: Runs, woke: Column, requests: Requests, counted: Spans) -> Column:
+    """Marks the runs, while a request is in flight, of threads that read or send or that wake only then."""
+    tids, thread = np.unique(running.tid, return_inverse=True)
+    in_flight = Intervals(union(Spans(counted.start - AROUND_A_REQUEST, counted.end + AROUND_A_REQUEST)))
+    woke_during = in_flight.covered(Spans(woke, woke + 1)) > 0
     is_serving = np.isin(tids, requests.reader) | np.isin(tids, requests.sender)
-    marked: Column = (is_serving | (share > ONLY_DURING_REQUESTS))[thread] & (jobs.is_target > 0)
+    is_serving |= np.bincount(thread, running.length * woke_during) > ONLY_DURING_REQUESTS * np.bincount(
+        thread, running.length
+    )
+    marked: Column = is_serving[thread] & (running.is_target > 0) & (in_flight.covered(running) > 0)
     return marked
 
 
-def _rejoined(jobs: _Jobs) -> _Jobs:
-    """Chunks split a long job."""
-    jobs = tables.sorted_by(jobs, jobs.tid, jobs.start)
-    first = np.flatnonzero(runs.firsts(jobs.tid) | runs.firsts(jobs.start))
-    return replace(tables.take(jobs, first), cost=np.add.reduceat(jobs.cost, first) if len(first) else first)
+def _woke(running: Runs, sample: Sample) -> Column:
+    """When each run's thread had last woken, or else the start of its window."""
+    wakes = tables.take(sample.wakes, sample.wakes.length > 0)
+    page = Page(ThreadEvents(wakes.end, wakes.tid))
+    woke = at(page.events.ts, page.before(running.tid, running.start), 0)
+    return np.maximum(woke, sample.windows.start[sample.window_of(running.start)])
 
 
-class DemandCollector:
-    def __init__(self) -> None:
-        self._requests: list[Recorded] = []
-        self._jobs: list[_Jobs] = []
-        self._wakes = Track()
-        self._last_refills: dict[int, int] = {}
-        self._costs: list[Amounts] = []
-        self._rows = self._count = 0
+def _jobs(running: Runs, woke: Column) -> Jobs:
+    """The runs are in order of thread and time."""
+    first = np.flatnonzero(runs.firsts(running.tid) | runs.firsts(running.group) | runs.firsts(woke // JOB_GRAIN))
+    costs = np.add.reduceat(running.length, first) if len(first) else first
+    return Jobs(running.tid[first], running.group[first], woke[first], costs)
 
-    @property
-    def is_full(self) -> bool:
-        """It then takes no more steps, and gives no result."""
-        return self._rows > MOST_ROWS
 
-    def add(self, step: Step) -> None:
-        if self.is_full:
-            return
-        running, served, refills = step.sched.running, step.served.requests, step.chunk.records.period
-        waits, costs = step.sched.waits, step.served.breakdown.costs
-        has_slept = waits.slept_at < waits.start
-        self._wakes.add(Spans(waits.start[has_slept], waits.start[has_slept]), waits.tid[has_slept])
-        self._costs.append(replace(costs, request=costs.request + self._count))
-        self._count += len(served)
-        self._wakes.forget(step.chunk.end - MEMORY)
-        woke = self._wakes.last_start(Spans(np.maximum(running.start - MEMORY, step.start), running.start), running.tid)
-        if len(first := np.flatnonzero(runs.firsts(running.spell) | runs.firsts(woke // JOB_GRAIN))):
-            spells, cost = tables.take(step.sched.spells, running.spell[first]), np.add.reduceat(running.length, first)
-            is_target = spells.role == Role.TARGET
-            self._jobs.append(_Jobs(running.tid[first], spells.group, is_target, spells.is_exempt, woke[first], cost))
-        self._requests.append(Recorded(*(getattr(served, name) for name in tables.column_types(Recorded))))
-        self._last_refills |= dict(tables.rows(refills.group, refills.ts))
-        self._rows += len(first) + len(served)
+def _parallelism(running: Spans, cpus: int) -> float:
+    """Locks and a busy host keep threads from all running at once, so this is how many really did."""
+    if not len(running):
+        return 1.0
+    stretches, busy = union(Spans(running.start, running.end + HAND_OVER)), union(running)
+    cpu, time = (
+        runs.sum_by(np.searchsorted(stretches.start, each.start, "right") - 1, each.length) for each in (running, busy)
+    )
+    longest = np.argsort(-cpu, kind="stable")
+    longest = longest[: np.searchsorted(np.cumsum(cpu[longest]), BUSIEST_SHARE * cpu.sum()) + 1]
+    return min(max(round(float(cpu[longest].sum() / max(time[longest].sum(), 1)), 1), 1.0), cpus)
 
-    def check_room(self) -> None:
-        if self.is_full:
-            fix = "narrow it with --from and --to"
-            raise CgtraceError(f"whatif replays at most {MOST_ROWS:,} requests and wake-ups; {fix}")
 
-    def result(self, evidence: Evidence, group: int) -> Demand:
-        self.check_room()
-        requests, jobs = tables.concat(Recorded, self._requests), tables.concat(_Jobs, self._jobs)
-        costs = tables.concat(Amounts, self._costs)
-        elsewhere = runs.sum_by(
-            costs.request, costs.amount * ~evidence.cgroups.is_under(costs.key, group), len(requests)
+def _tier_of(groups: Column, chosen: int, evidence: Evidence) -> Column:
+    """All that is under one limit is one tier."""
+
+    def tier(group: int) -> int:
+        lineage = evidence.cgroups.lineage(group)
+        return next((each for each in lineage if each == chosen or evidence.limits(each).cpus), group)
+
+    distinct, index = np.unique(groups, return_inverse=True)
+    tiers: Column = np.array([tier(each) for each in distinct.tolist()], np.int64)[index]
+    return tiers
+
+
+def _pool(served: Served, serving: Runs) -> tuple[int, int | None]:
+    """The tier whose threads sleep with requests, and how many it has."""
+    sleeps = tables.take(served.sleeps, served.sleeps.amount >= MS)
+    own, asleep = tables.take(serving, np.isin(serving.tid, sleeps.tid)), sleeps.amount.sum()
+    if not len(own) or asleep < NOTABLE_SLEEP * serving.length.sum() or sleeps.on_threads.sum() < HOLDS_THREAD * asleep:
+        return NO_GROUP, None
+    group = int(own.group[own.length.argmax()])
+    senders = np.intersect1d(served.requests.sender, serving.tid[serving.group == group])
+    return group, max(len(np.unique(sleeps.tid)), len(senders))
+
+
+def _with_overhead(costs: Column, ends: Column, running: Runs) -> Column:
+    """Polling, hand-offs and collecting garbage belong to no request, so each gets what came just before its end.
+
+    If by three ends the tier has used 5, 12 and 14 ms, and those requests 4 each, they get 1, 1 and 0 more: the rest
+    of the 12 was work on the third.
+    """
+    if not costs.any():  # as for a log's requests on a multiplexed port
+        return np.full(len(costs), running.length.sum() // len(costs) + 1)
+    rows = np.flatnonzero(costs)
+    rows = rows[np.argsort(ends[rows], kind="stable")]
+    used = Work.of(running, running.length).at(ends[rows]).round().astype(np.int64)
+    so_far = np.minimum.accumulate((used - np.cumsum(costs[rows]))[::-1])[::-1].clip(0)
+    costs = costs.copy()
+    costs[rows] += np.diff(so_far, prepend=0)
+    return costs
+
+
+def _tiers(served: Served, serving: Runs, entry: int, cpus: int) -> list[Tier]:
+    """The groups here are those of tiers."""
+    cpu, found = runs.totals(serving.group, serving.length), []
+    pooled, workers = _pool(served, serving)
+    for group in sorted(cpu, key=lambda each: (each != entry, -cpu[each]))[:MOST_TIERS]:
+        own, running = (
+            tables.take(served.costs, served.costs.key == group),
+            tables.take(serving, serving.group == group),
         )
-        requests = replace(requests, own_cpu=(requests.own_cpu - elsewhere).clip(0))
-        requests = tables.take(
-            requests, evidence.ports.is_counted(requests.listener) & (requests.ending == Ending.WHOLE)
+        costs = _with_overhead(runs.sum_by(own.request, own.amount, len(served.requests)), served.requests.end, running)
+        found.append(Tier(group, costs, _parallelism(running, cpus), workers if group == pooled else None))
+    return found
+
+
+def _chosen_requests(sample: Sample, evidence: Evidence, logged: Requests | None) -> Served:
+    every = sample.served
+    is_counted, is_whole = evidence.ports.is_counted(every.requests.listener), every.requests.ending == Ending.WHOLE
+    is_call = ~is_counted & is_whole & (every.requests.listener & INNER > 0)
+    traced = with_calls(every.only(is_counted & is_whole), every.only(is_call))
+    return traced if logged is None else for_log(tables.take(logged, sample.holds(logged.start)), traced)
+
+
+def demand_of(sample: Sample, evidence: Evidence, logged: Requests | None, group: int, period: int) -> Demand:
+    """`group` has the limit in question."""
+    served, clock, cpus = (
+        _chosen_requests(sample, evidence, logged),
+        _Clock(sample, period),
+        max(evidence.header.cpus, 1),
+    )
+    running, requests = tables.take(sample.runs, runs.key_order(sample.runs.tid)), served.requests
+    if np.isin(np.append(requests.reader, requests.sender), running.tid[running.is_exempt > 0]).any():
+        raise CgtraceError(
+            "no limit can be replayed: the kernel applies none to the real-time or sched_ext threads that served "
+            "these requests; record them under the normal policy"
         )
-        requests = tables.sorted_by(requests, requests.start)
-        if np.isin(np.append(requests.reader, requests.sender), jobs.tid[jobs.is_exempt > 0]).any():
-            raise CgtraceError(
-                "no limit can be replayed: the kernel applies none to the real-time or sched_ext threads that served "
-                "these requests; record them under the normal policy"
-            )
-        jobs = _rejoined(tables.take(jobs, evidence.cgroups.is_under(jobs.group, group) & (jobs.is_exempt == 0)))
-        is_for_requests = _is_for_requests(jobs, requests)
-        serving, others = tables.take(jobs, is_for_requests), tables.take(jobs, ~is_for_requests)
-        # Polling, hand-offs and the like belong to no one request, so all share them.
-        overhead = max(serving.cost.sum() - requests.own_cpu.sum(), 0) // max(len(requests), 1)
-        by_thread, origin = runs.totals(others.tid, others.cost).values(), evidence.start
-        busiest = max(by_thread, default=0)
-        return Demand(
-            duration=evidence.duration,
-            cpus=max(evidence.header.cpus, 1),
-            requests=replace(requests, start=requests.start - origin, end=requests.end - origin),
-            costs=requests.own_cpu + overhead + 1,  # never nothing, or it could not be told when one is done
-            serving_threads=max(len(np.unique(serving.tid)), 1),
-            background=Work.of(Spans(others.start - origin, others.start - origin + others.cost), others.cost),
-            background_threads=max(sum(cpu > NOTABLE_THREAD * busiest for cpu in by_thread), 1),
-            phase=self._last_refills.get(group, 0) - origin,
-        )
+    running = tables.take(running, running.is_exempt == 0)
+    woke = _woke(running, sample)
+    is_serving = _is_for_requests(running, woke, sample.served.requests, requests)
+    serving = tables.take(running, is_serving)
+    jobs = _jobs(tables.take(running, ~is_serving), woke[~is_serving])
+
+    entries = runs.totals(_tier_of(requests.group, group, evidence), np.ones(len(requests)))
+    served = served._replace(costs=replace(served.costs, key=_tier_of(served.costs.key, group, evidence)))
+    serving = replace(serving, group=_tier_of(serving.group, group, evidence))
+    tiers = _tiers(served, serving, max(entries, key=entries.__getitem__, default=NO_GROUP), cpus)
+
+    sleeps = runs.sum_by(served.sleeps.request, served.sleeps.amount, len(requests))
+    weights, order = sample.weights[sample.window_of(requests.start)], np.lexsort((requests.end, requests.start))
+    arrivals = Arrivals(requests.start, requests.end, sleeps, requests.throttled, requests.socket, weights)
+    refills = sample.refills
+    return Demand(
+        windows=clock.moved(sample.windows),
+        weights=sample.weights,
+        cpus=cpus,
+        requests=clock.moved(tables.take(arrivals, order)),
+        tiers=[replace(each, costs=each.costs[order]) for each in tiers],
+        parallelism=_parallelism(serving, cpus) if len(tiers) > 1 else 1.0,
+        background=replace(jobs, start=jobs.start - clock.skipped_by(jobs.start)),
+        bursts=clock.moved(tables.take(evidence.bursts, sample.holds(evidence.bursts.start))),
+        refills=dict(tables.rows(refills.group, refills.ts - clock.skipped_by(refills.ts))),
+    )

@@ -1,141 +1,151 @@
-"""Fits the replay to a recording, checks it against that, and predicts other limits."""
+"""Checks the replay against its recording, and predicts other limits."""
 
 import math
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from tracer.arrays.histogram import NOT_MEASURED, exact_percentiles
+from tracer.arrays import tables
+from tracer.arrays.histogram import NOT_MEASURED, Histogram, bucket_of, exact_percentiles
+from tracer.arrays.spans import union
 from tracer.errors import CgtraceError
 from tracer.measure.evidence import Evidence
+from tracer.measure.knobs import Knob, knob_of
 from tracer.model.limits import SHORTEST_PERIOD, USUAL_PERIOD
+from tracer.model.requests import Requests
 from tracer.model.summary import Percentiles
 from tracer.model.table import Column
-from tracer.model.whatif import Candidate, RunFigures, SelfCheck, Setting
-from tracer.units import MS, US
+from tracer.model.whatif import TOLERANCE, TOLERATED, Candidate, Caveat, CheckedFigures, RunFigures, SelfCheck, Setting
+from tracer.units import US
 from tracer.whatif import caveats
-from tracer.whatif.demand import DemandCollector
-from tracer.whatif.replay import Outcome, Replay, Scenario
+from tracer.whatif.crowding import uncrowded
+from tracer.whatif.demand import demand_of
+from tracer.whatif.fit import Fit
+from tracer.whatif.replay import UNLIMITED
+from tracer.whatif.sample import Sample, Sampler
 
 PHASES = 8  # where load falls within the period moves the result, so each limit is tried at this many
-UNLIMITED = 1e15  # a quota that nothing can spend
 SMALLEST_QUOTA = SHORTEST_PERIOD  # that the kernel takes
-TICK_OVERRUN = 2 * MS  # the kernel charges at ticks, so a pool lasts a little more or less than its quota
-TOLERANCE, SMALL = 0.25, 5 * MS  # of the self-check; reruns of one load differ by about as much
-NOTABLE_BACKGROUND = 0.01  # of the requests' work
-PARALLELISMS = 4  # how many are tried, between one thread and all
-FEWEST_CLEAR = 0.02  # of the requests: fewer that met no stall cannot speak for the rest
+MOST_PROBES = 4000  # requests whose latency is worked out in each scenario
+NO_RANGES: Percentiles[tuple[int, int] | None] = Percentiles(None, None, None, None)
 
 
 def _middle_and_range(values: list[int]) -> tuple[int, tuple[int, int]]:
     return int(np.median(values)), (min(values), max(values))
 
 
+def _slowest_tenth(latencies: Histogram) -> int:
+    return round(float(latencies.sums @ latencies.weights(0.9 * latencies.count, latencies.count)))
+
+
+def _probes(weights: Column) -> Column:
+    """Rows at even steps of weight, so that plain percentiles of them are those of the whole trace."""
+    count = min(round(weights.sum()), MOST_PROBES)
+    rows: Column = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) * weights.sum() / max(count, 1))
+    return rows
+
+
 class Predictor:
-    def __init__(self, evidence: Evidence, collector: DemandCollector) -> None:
-        if (group := evidence.limited_group()) is None:
-            raise CgtraceError("the target never ran in this recording; record it under load")
-        self._evidence, self.group = evidence, group
-        self.limits, self.demand = evidence.limits(group), collector.result(evidence, group)
-        if len({(each.quota, each.period, each.burst) for each in evidence.limit_history(group) if each.quota}) > 1:
+    def __init__(self, evidence: Evidence, sample: Sample, logged: Requests | None, knob: Knob) -> None:
+        self._evidence, self.knob, self.limits = evidence, knob, evidence.limits(knob.group)
+        history = evidence.limit_history(knob.group)
+        if len({(each.quota, each.period, each.burst) for each in history if each.quota}) > 1:
             fix = "pick a time with one limit, with --from and --to"
             raise CgtraceError(f"the limit changed during this recording; {fix}")
-        self._period = self.limits.period or USUAL_PERIOD
-        self.recorded = Setting(self.limits.quota // US or None, self._period // US, self.limits.burst // US)
-        self._scenario = Scenario(self.limits.quota or UNLIMITED, self.limits.burst, self.demand.phase)
-        self.has_background = self.demand.background.total > NOTABLE_BACKGROUND * self.demand.costs.sum()
-        self.replay, self._as_recorded = self._fit()
-        self.sleeps = self._find_sleeps()
-        self.caveats = caveats.find(evidence, group, self.demand)
+        self.period = self.limits.period or USUAL_PERIOD
+        self.recorded = Setting(self.limits.quota // US or None, self.period // US, self.limits.burst // US)
+        self.demand = demand_of(sample, evidence, logged, knob.group, self.period)
+        self._fit = Fit(evidence, self.demand, knob)
+        self.load, self.residues = self._fit.replay.load, self._fit.residues()
+        self._probes = _probes(self.demand.requests.weight)
 
-    def _fit(self) -> tuple[Replay, Outcome]:
-        """Locks and a busy host keep threads from all running at once, so try how many really did."""
-        most = min(self.demand.serving_threads, self.demand.cpus)
-        seen = 1 if self.has_background else self._evidence.spending_of(self.group).parallelism
-        least = min(max(round(seen, 1), 1), most)
-        higher = (each for each in np.geomspace(1, most, PARALLELISMS).round(1).tolist() if each > least)
-        replays = [Replay(self.demand, choice) for choice in sorted({least, *higher})]
-        fits = [(replay, next(replay.run([self._scenario], self._period))) for replay in replays]
+    @cached_property
+    def _fit_for_more(self) -> Fit:
+        """For limits above the recorded one."""
+        calm = uncrowded(self.demand)
+        return self._fit if calm is self.demand else Fit(self._evidence, calm, self.knob)
 
-        def error(fit: tuple[Replay, Outcome]) -> float:
-            late = self.demand.requests.end - fit[1].finishes
-            # A request that just misses a refill is out by a whole stall, which says nothing of threads.
-            return float(np.minimum(abs(late - np.median(late)), self._period / 10).mean()) if len(late) else 0
+    def _latencies(self, probed_ends: Column) -> Column:
+        rows = self._probes
+        latencies: Column = (probed_ends + self.residues[rows] - self.demand.requests.start[rows]).clip(0)
+        return latencies
 
-        return min(fits, key=error)
-
-    def _met_no_stall(self) -> Column:
-        """Marks the requests that were not throttled, in the recording or its replay, nor behind a stall's backlog."""
-        requests, bursts = self.demand.requests, self._evidence.bursts
-        is_clear: Column = (requests.throttled == 0) & (self._as_recorded.finishes < self.replay.unhindered + US)
-        if len(bursts):
-            burst_ends = np.append(-np.inf, np.sort(bursts.end) - self._evidence.start)
-            last_burst_end = burst_ends[np.searchsorted(burst_ends, requests.start) - 1]
-            backlog_until = np.maximum.accumulate(np.where(is_clear, -np.inf, requests.end))
-            is_clear &= (requests.start > backlog_until) | (backlog_until < last_burst_end)
-        return is_clear
-
-    def _find_sleeps(self) -> Column:
-        """Each request's time beyond its work. One that met a stall borrows from those that did not."""
-        requests, is_clear = self.demand.requests, self._met_no_stall()
-        if is_clear.sum() < max(FEWEST_CLEAR * len(requests), 1):
-            return np.minimum(requests.blocked, np.median(requests.blocked) if len(requests) else 0).astype(float)
-        sleeps: Column = requests.end - self._as_recorded.finishes
-        sleeps[~is_clear] = np.resize(np.random.default_rng(1).permutation(sleeps[is_clear]), (~is_clear).sum())
-        return sleeps
-
-    def _figures(self, outcome: Outcome) -> RunFigures:
-        requests = self.demand.requests
-        latencies = np.maximum(outcome.after_sleeping(self.sleeps) - requests.start, requests.own_cpu)
-        return RunFigures(outcome.stalled, exact_percentiles(latencies))
-
+    @cached_property
     def self_check(self) -> SelfCheck:
-        """On p99 or, with no requests, on the time stalled."""
-        recorded, bursts = self._scenario, self._evidence.bursts
-        nearby = [
-            Scenario(max(recorded.quota + change, SMALLEST_QUOTA), recorded.burst, recorded.phase)
-            for change in (-TICK_OVERRUN, TICK_OVERRUN)
-        ]
-        replayed = [self._figures(each) for each in (self._as_recorded, *self.replay.run(nearby, self._period))]
-        stalled = int(bursts.length[bursts.group == self.group].sum())
-        real = RunFigures(stalled, exact_percentiles(self.demand.requests.length))
-        value, *values = (each.latency_ns.p99 or each.stalled_ns for each in (real, *replayed))
-        slack = max(TOLERANCE * value, SMALL)
-        return SelfCheck(real, replayed[0], min(values) - slack <= value <= max(values) + slack)
+        bursts, requests = self._evidence.bursts, self._evidence.requests
+        stalled = int(union(tables.take(bursts, np.isin(bursts.group, self.knob.groups))).length.sum())
+        real, replayed = (CheckedFigures(each, NOT_MEASURED, None) for each in (stalled, self._fit.outcome.stalled))
+        if len(latencies := self._latencies(self._fit.ends[self._probes])):
+            ours = Histogram.of(latencies.astype(np.int64), bucket_of(latencies.astype(np.int64)))
+            real = CheckedFigures(stalled, requests.bounds.lower, _slowest_tenth(requests.every))
+            replayed = CheckedFigures(replayed.stalled_ns, exact_percentiles(latencies), _slowest_tenth(ours))
+        return SelfCheck(
+            real, replayed, abs(replayed.checked - real.checked) <= max(TOLERANCE * real.checked, TOLERATED)
+        )
 
-    def candidates(self, limits: list[float | None], period: int | None, burst: int | None) -> list[Candidate]:
+    @cached_property
+    def caveats(self) -> list[Caveat]:
+        return caveats.find(self._evidence, self.knob, self.demand, self.load)
+
+    @property
+    def can_promise(self) -> bool:
+        return not self.caveats and self.self_check.passed
+
+    def settings(self, limits: list[float | None], period: int | None, burst: int | None) -> list[Setting]:
         """Limits are in CPUs, and None is no limit. The period and burst are as recorded unless they are given."""
-        period, burst = period or self._period, self.limits.burst if burst is None else burst
-        quotas = [None if cpus is None else max(round(cpus * period / US) * US, SMALLEST_QUOTA) for cpus in limits]
-        bursts = [min(burst, quota or 0) for quota in quotas]  # the kernel allows no more
-        phases = [self._scenario.phase + period * step // PHASES for step in range(PHASES)]
-        settings = list(zip(quotas, bursts, strict=True))
-        scenarios = [Scenario(quota or UNLIMITED, saved, phase) for quota, saved in settings for phase in phases]
-        results = [self._figures(each) for each in self.replay.run(scenarios, period)]
-        return [
-            self._candidate(
-                Setting(quota and quota // US, period // US, saved // US), results[index * PHASES :][:PHASES]
-            )
-            for index, (quota, saved) in enumerate(settings)
+        period, burst = period or self.period, self.limits.burst if burst is None else burst
+        quotas = [None if cpus is None else max(round(cpus * period / US), SMALLEST_QUOTA // US) for cpus in limits]
+        # The kernel allows no more burst than quota.
+        return [Setting(quota, period // US, min(burst // US, quota or 0)) for quota in quotas]
+
+    def candidates(self, settings: list[Setting]) -> list[Candidate]:
+        """All of one period. They have figures only if those can be promised."""
+        if not self.can_promise:
+            withheld = None, None, NOT_MEASURED, NO_RANGES
+            return [Candidate(each.quota_us, each.period_us, each.burst_us, *withheld, True) for each in settings]
+        is_more = [(each.cpus or math.inf) > (self.recorded.cpus or math.inf) for each in settings]
+        fits = [self._fit_for_more if each else self._fit for each in is_more]
+        found: dict[Setting, Candidate] = {}
+        for fit in dict.fromkeys(fits):
+            own = [setting for setting, each in zip(settings, fits, strict=True) if each is fit]
+            found |= dict(zip(own, self._replayed(fit, own), strict=True))
+        return [found[each] for each in settings]
+
+    def _replayed(self, fit: Fit, settings: list[Setting]) -> list[Candidate]:
+        period, recorded = settings[0].period_us * US, self._fit.scenario
+        scenarios = [
+            replace(recorded, quota=(each.quota_us or UNLIMITED) * US, burst=each.burst_us * US, phase=phase)
+            for each in settings
+            for phase in (recorded.phase + period * step // PHASES for step in range(PHASES))
         ]
+        claims, floor = tables.take(fit.replay.load.claims, self._probes), fit.floor[self._probes]
+        results = [
+            RunFigures(each.stalled, exact_percentiles(self._latencies(np.maximum(each.ends(claims), floor))))
+            for each in fit.replay.run(scenarios, period)
+        ]
+        return [self._candidate(each, results[index * PHASES :][:PHASES]) for index, each in enumerate(settings)]
 
     def _candidate(self, setting: Setting, by_phase: list[RunFigures]) -> Candidate:
-        # A client that waits would send less under a lower limit, so not even a lower bound holds there.
-        is_lower = (setting.cpus or math.inf) < (self.limits.cpus or math.inf)
-        is_unknown = is_lower and any(each.code == caveats.CLOSED_LOOP for each in self.caveats)
-        latency: Percentiles[int | None] = NOT_MEASURED
-        ranges: Percentiles[tuple[int, int] | None] = Percentiles(None, None, None, None)
-        if len(self.demand.requests) and not is_unknown:
+        latency, ranges = NOT_MEASURED, NO_RANGES
+        if len(self.demand.requests):
             by_percentile = zip(*(each.latency_ns.named().values() for each in by_phase), strict=True)
             found = [_middle_and_range(list(values)) for values in by_percentile]
             latency, ranges = Percentiles(*(each[0] for each in found)), Percentiles(*(each[1] for each in found))
-        stalled, stalled_range = _middle_and_range([each.stalled_ns for each in by_phase])
-        return Candidate(
-            setting.quota_us,
-            setting.period_us,
-            setting.burst_us,
-            stalled,
-            stalled_range,
-            latency,
-            ranges,
-            bool(self.caveats),
-        )
+        stalled = _middle_and_range([each.stalled_ns for each in by_phase])
+        return Candidate(setting.quota_us, setting.period_us, setting.burst_us, *stalled, latency, ranges, False)
+
+
+class Replays:
+    """Fits each replay once, so that a report and its page show the same one."""
+
+    def __init__(self, evidence: Evidence, sampler: Sampler, logged: Requests | None = None) -> None:
+        self.evidence, self._sampler, self._logged = evidence, sampler, logged
+        self._fitted: dict[tuple[Knob, bool], Predictor] = {}
+
+    def of(self, group: int, with_requests: bool = True) -> Predictor:
+        """Without requests, all work is background."""
+        if (key := (knob_of(self.evidence, group), with_requests)) not in self._fitted:
+            requests = self._logged if with_requests else tables.empty(Requests)
+            self._fitted[key] = Predictor(self.evidence, self._sampler.result(), requests, key[0])
+        return self._fitted[key]

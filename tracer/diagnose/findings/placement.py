@@ -35,7 +35,9 @@ def threads_split(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
     return Found(
         f"The {len(threads)} threads of {main.comm} (PID {pid}) are in different cgroups: {places}. "
         f"/proc/{pid}/cgroup shows only the main thread's, and writing a PID to `tasks` moves only that one.",
-        write_to(evidence.header, evidence.path(main.group), "cgroup.procs", pid).after("Move them all: "),
+        write_to(evidence.header, evidence.path(main.group), "cgroup.procs", pid).after(
+            f"Move all the threads of {main.comm}"
+        ),
     )
 
 
@@ -77,7 +79,7 @@ def low_weight(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
         f"The target queued for {show_time(delay)} behind heavier groups: {name} in {evidence.name(other)} competes "
         f"with {show_weight(header, their_shares)}, against {show_weight(header, evidence.limits(ours).shares)} for "
         f"{evidence.name(ours)}.",
-        set_weight(evidence, ours, their_shares).after("Match that weight: "),
+        set_weight(evidence, ours, their_shares).after(f"Give {evidence.name(ours)} the weight of its neighbour"),
     )
 
 

@@ -11,7 +11,7 @@ from tracer.measure.evidence import Evidence
 @dataclass(frozen=True)
 class Found:
     text: str  # the evidence
-    advice: Advice
+    advice: Advice | None = None
 
 
 Rule = Callable[[Evidence, Diagnosis], Found | None]

@@ -8,13 +8,14 @@ import numpy as np
 from tracer.arrays import runs, tables
 from tracer.arrays.intervals import Intervals
 from tracer.arrays.spans import cut_to
-from tracer.model.requests import Amounts, Breakdown, Delays, Parts, TimerSigns
+from tracer.model.requests import Amounts, Breakdown, Delays, OwnSleeps, Parts, TimerSigns
 from tracer.model.sched import NO_GROUP
 from tracer.model.table import UNKNOWN, Column, Spans
 from tracer.reconstruct.paths import timers
 from tracer.reconstruct.paths.attention import Attention
 from tracer.reconstruct.paths.history import CLIENT, History
 from tracer.reconstruct.paths.own_cpu import own_turns
+from tracer.reconstruct.paths.own_sleep import own_sleeps
 from tracer.reconstruct.paths.turns import Away, cut_at_sleeps, itinerary
 from tracer.reconstruct.paths.walk import Trails, Turns, Walk
 from tracer.reconstruct.requests.exchanges import Exchanges
@@ -39,6 +40,7 @@ class Attribution:
     culprit: Column  # the group that held each request longest
     doubtful: Column
     own_cpu: Column
+    own_sleeps: OwnSleeps
     breakdown: Breakdown
     signs: TimerSigns
 
@@ -156,6 +158,7 @@ def attribute(exchanges: Exchanges, history: History, group_of: Callable[[Column
         culprit=_main_culprits(delays, len(exchanges)),
         doubtful=timers.doubtful(delays, exchanges.read, has_called),
         own_cpu=np.where(is_cost_known, runs.sum_by(costs.request, costs.amount, len(exchanges)), UNKNOWN),
+        own_sleeps=own_sleeps(owned, paths.away, parts.blocked, history),
         breakdown=Breakdown(delays, _sleeps(paths, walk.turns.length - ran - waited, parts.blocked, history), costs),
         signs=TimerSigns(int(np.count_nonzero(~has_called)), len(on_timer), int(np.count_nonzero(outlasted))),
     )

@@ -41,16 +41,6 @@ def _next_send_on_thread(calls: Calls, sends: Sends) -> Column:
     return send
 
 
-def _first_come_first_served(read_at: Column, sent_at: Column) -> Column:
-    """Gives each reply the earliest later send that no earlier reply took; len(sent_at) if there is none.
-
-    Replies at 1, 2 and 9 and sends at 5, 6, 7 and 12 give the sends 0, 1 and 3.
-    """
-    turn, earliest = np.arange(len(read_at)), np.searchsorted(sent_at, read_at)
-    chosen: Column = np.minimum(np.maximum.accumulate(earliest - turn) + turn, len(sent_at))
-    return chosen
-
-
 def _responses(calls: Calls, sends: Sends) -> tuple[Column, Column]:
     """The send that follows from each call, and the calls that their thread passed on to another."""
     send, rows = _next_send_on_thread(calls, sends), np.arange(len(calls))
@@ -62,7 +52,7 @@ def _responses(calls: Calls, sends: Sends) -> tuple[Column, Column]:
     is_passed_on = (send == NO_SEND) | was_overtaken
     spare = np.flatnonzero(last_call[:-1] < 0)
     send[is_passed_on], guessed = NO_SEND, is_passed_on & _is_long(calls)
-    send[guessed] = np.append(spare, NO_SEND)[_first_come_first_served(calls.ts[guessed], sends.ts[spare])]
+    send[guessed] = np.append(spare, NO_SEND)[runs.first_come_first_served(calls.ts[guessed], sends.ts[spare])]
     return send, is_passed_on
 
 

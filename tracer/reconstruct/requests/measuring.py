@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tracer.arrays import runs, tables
-from tracer.model.requests import Amounts, Breakdown, Delays, Ending, Requests, Segments, TimerSigns
+from tracer.model.requests import Amounts, Breakdown, Delays, Ending, OwnSleeps, Requests, Segments, TimerSigns
 from tracer.model.table import UNKNOWN, Column
 from tracer.reconstruct.paths.attribution import attribute
 from tracer.reconstruct.paths.history import History
@@ -21,6 +21,7 @@ from tracer.reconstruct.sched.states import StateTracker
 class Measured:
     requests: Requests  # of every listener, since which of them count comes out only at the end
     breakdown: Breakdown
+    own_sleeps: OwnSleeps
     is_evident: Column  # as in Exchanges
     signs: TimerSigns
     paths_of: Callable[[Column], Segments]  # for some of their rows; to be called before the next step is made
@@ -29,6 +30,7 @@ class Measured:
 NONE_MEASURED = Measured(
     requests=tables.empty(Requests),
     breakdown=Breakdown(tables.empty(Delays), tables.empty(Amounts), tables.empty(Amounts)),
+    own_sleeps=tables.empty(OwnSleeps),
     is_evident=np.zeros(0, bool),
     signs=TimerSigns(),
     paths_of=lambda rows: tables.empty(Segments),
@@ -67,4 +69,4 @@ def measured(exchanges: Exchanges, history: History, stand_ins: StandIns, states
         label=np.full(len(exchanges), UNKNOWN),
     )
     paths_of = partial(segments_of, found.paths, history=history, identify=states.identify)
-    return Measured(requests, found.breakdown, exchanges.is_evident, found.signs, paths_of)
+    return Measured(requests, found.breakdown, found.own_sleeps, exchanges.is_evident, found.signs, paths_of)

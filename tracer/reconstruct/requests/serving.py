@@ -18,7 +18,7 @@ from tracer.reconstruct.paths.parties import PartyTracker
 from tracer.reconstruct.requests.exchanges import STREAM, UNREQUESTED, Exchanges, listener_of
 from tracer.reconstruct.requests.measuring import NONE_MEASURED, Measured, measured
 from tracer.reconstruct.requests.multiplexing import Multiplexing
-from tracer.reconstruct.requests.sockets import SocketPairing, operations_of, touches_of
+from tracer.reconstruct.requests.sockets import SocketPairing, operations_of, touches_of, without_dead_sockets
 from tracer.reconstruct.requests.stand_ins import StandIns
 from tracer.reconstruct.sched.scheduling import Scheduled
 from tracer.reconstruct.sched.states import StateTracker
@@ -99,6 +99,7 @@ class Serving:
         self._history.responses.add(self._calls.link(records.send, calls, now))
 
     def _pair(self, chunk: Chunk, scheduled: Scheduled, gaps: Gaps, is_last: bool) -> Exchanges:
+        chunk = replace(chunk, records=without_dead_sockets(chunk.records))
         operations = operations_of(chunk.records)
         self._history.touches.add(touches_of(operations))
         if self._has_sockets:

@@ -1,5 +1,7 @@
 """Pairs reads with sends, by the rules of each transport."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tracer.arrays import tables
@@ -16,6 +18,16 @@ from tracer.reconstruct.requests.streams import StreamPairing
 from tracer.units import SECOND
 
 LATEST_ANSWER = 20 * SECOND  # after a hang-up; until then an answer may come, and show the request's path
+
+
+def without_dead_sockets(records: Records) -> Records:
+    """A TCP socket that has been reset has no port. What is then read from it was abandoned before."""
+    reads, arrivals = records.read, records.arrive
+    return replace(
+        records,
+        read=tables.take(reads, (reads.port > 0) | (reads.transport != Transport.TCP)),
+        arrive=tables.take(arrivals, (arrivals.port > 0) | (arrivals.transport != Transport.TCP)),
+    )
 
 
 def operations_of(records: Records) -> Operations:

@@ -10,8 +10,8 @@ import orjson
 
 from tracer.host.containers import short_name
 from tracer.model.charts import Charts
-from tracer.model.requests import PARTS, Parts
-from tracer.model.summary import Finding, LatencyFigures, Summary
+from tracer.model.requests import Parts
+from tracer.model.summary import LatencyFigures, Summary, Verdict
 from tracer.model.trace import Header
 from tracer.model.whatif import WhatIf
 from tracer.render.export.rows import origin_time
@@ -34,10 +34,14 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -
     return f"<section><h2>{title}</h2><table><tr>{head}</tr>{body}</table></section>" if body else ""
 
 
-def _finding(finding: Finding) -> str:
-    evidence = f"<p>{_text(finding.text)} <small>{finding.code}</small></p>"
-    code = f"<code>{_text(finding.command)}</code>" if finding.command else ""
-    return f"<li>{evidence}<p><b>{_text(report.advice_before_command(finding))}</b>{code}</p></li>"
+def _findings(verdict: Verdict) -> str:
+    items = [
+        f"<p>{_text(report.finding_text(each, verdict))} <small>{each.code}</small></p>" for each in verdict.findings
+    ]
+    if action := verdict.action:
+        code = f"<code>{_text(action.command)}</code>" if action.command else ""
+        items.insert(0, f'<p id="action"><b>{_text(action.text)}</b>{code}</p>')
+    return "".join(f"<li>{each}</li>" for each in items)
 
 
 def _split(requests: LatencyFigures) -> str:
@@ -57,7 +61,7 @@ def _split(requests: LatencyFigures) -> str:
         row("p99", latency.p99, around.p99),
         row("tail", sum(requests.tail_mean_ns), requests.tail),
     ]
-    return _table("Where the time went", ["", "latency", *PARTS, ""], rows)
+    return _table("Where the time went", ["", "latency", *map(str.lower, report.PART_HEADINGS), ""], rows)
 
 
 def _tables(summary: Summary) -> str:
@@ -68,7 +72,8 @@ def _tables(summary: Summary) -> str:
     def shared(title: str, headings: Sequence[str], rows: list[list[str]]) -> str:
         return _table(title, [heading.lower() for heading in headings], ([*map(_text, row)] for row in rows[:ROWS]))
 
-    spenders = [(each.comm, each.cgroup, each.cpu_ns) for each in summary.spenders]
+    families = summary.quota_use.families if summary.quota_use else []
+    spenders = [(each.name, each.cgroup, each.cpu_ns) for each in families]
     neighbours = [(each.comm, each.cgroup, each.delay_ns) for each in summary.neighbours]
     sections = (
         _split(summary.requests) if summary.requests else "",
@@ -83,20 +88,19 @@ def _tables(summary: Summary) -> str:
 def _remarks(curve: WhatIf | str) -> list[str]:
     if isinstance(curve, str):
         return [f"No curve: {curve}."]
-    floor = ["So the curve is a lower bound."] * bool(curve.caveats)
-    return [*(each.text for each in curve.caveats), *floor, whatif.check_text(curve.self_check)]
+    return [*["No curve."] * (not curve.has_figures), *whatif.doubts(curve), whatif.check_text(curve.self_check)]
 
 
 def write(stream: BinaryIO, header: Header, summary: Summary, charts: Charts, curve: WhatIf | str) -> None:
     """`curve` is what other limits would do, or why that is not known."""
     here, began = files("tracer.render.html"), origin_time(header).partition(".")[0]
-    data = chart_data(charts) | {"whatif": None if isinstance(curve, str) else curve}
+    data = chart_data(charts) | {"whatif": curve if isinstance(curve, WhatIf) and curve.has_figures else None}
     about = f"{report.footer_text(summary)} {summary.host.name}, Linux {summary.host.kernel}, {began} UTC."
     filled = Template((here / "report.html").read_text("utf-8")).substitute(
         target=_text(summary.target),
         verdict=_text(summary.verdict.text),
         about=" ".join(map(_text, [*report.tail_details(summary), about, *summary.notes])),
-        findings="".join(map(_finding, summary.verdict.findings)),
+        findings=_findings(summary.verdict),
         tables=_tables(summary),
         remarks=_text(" ".join(_remarks(curve))),
         data=orjson.dumps(data).decode().replace("<", "\\u003c"),

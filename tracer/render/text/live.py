@@ -7,12 +7,13 @@ import click
 
 from tracer.arrays import tables
 from tracer.model.live import KEPT_SECONDS, LiveView, Second
-from tracer.model.requests import PARTS, Ending
+from tracer.model.requests import Ending
 from tracer.render.text.layout import page, paragraph, table, width
+from tracer.render.text.report import PART_HEADINGS
 from tracer.units import SECOND, show_bound, show_cpus, show_share, show_time
 
 LINE = "{:>6} {:>6} {:>6} {:>8} {:>6} {:>8} {:>8} {:>7} {:>7} {:>9}"
-HEADING = LINE.format("TIME", "USED", "LIMIT", "STALLED", "BURSTS", "RUNQ P99", "REQUESTS", "P50", "P99", "THROTTLED")
+HEADING = LINE.format("TIME", "USED", "LIMIT", "STALLED", "STALLS", "CPU WAIT", "REQUESTS", "P50", "P99", "THROTTLED")
 BARS = "·▁▂▃▄▅▆▇█"
 BESIDE_STRIP = 20  # columns, for its title and scale
 
@@ -66,5 +67,5 @@ def screen(view: LiveView) -> str:
         paragraph(f"So far: {view.verdict}", bold=True),
         [click.style(HEADING, dim=True), line(latest)],
         strips,
-        table(["WORST REQUESTS", "LATENCY", *map(str.upper, PARTS)], rows),
+        table(["WORST REQUESTS", "LATENCY", *PART_HEADINGS], rows),
     )

@@ -1,28 +1,45 @@
 """The one-screen report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tracer.host.containers import short_name
-from tracer.model.requests import PARTS, Parts
-from tracer.model.summary import CgroupFigures, Finding, LatencyFigures, LoggedRequests, Port, SocketRequests, Summary
+from tracer.model.requests import Parts
+from tracer.model.summary import (
+    CgroupFigures,
+    Family,
+    Finding,
+    LatencyFigures,
+    LoggedRequests,
+    Port,
+    QuotaUse,
+    SocketRequests,
+    Summary,
+    Verdict,
+)
 from tracer.render.text.layout import page, paragraph, table
-from tracer.units import MS, SECOND, counted, printable, show_bound, show_cpus, show_share, show_time
+from tracer.units import MS, SECOND, counted, printable, show_bound, show_clock, show_cpus, show_share, show_time
 
 BURSTS, CGROUPS, BREAKDOWN, NAMES = 3, 6, 5, 3  # rows of each; together they fit 24 lines in the usual case
 MENTIONED = 0.05  # of the tail
-LATENCY_HEADINGS = ("REQUESTS", "COUNT", "DELAYED", "P50", "P90", "P99", "MAX", "TAIL THROTTLED")
-CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLED", "BURSTS", "RUNQ P50", "P99", "MAX")
+LATENCY_HEADINGS = ("REQUESTS", "COUNT", "HELD BY LIMIT", "P50", "P90", "P99", "MAX", "TAIL THROTTLED")
+CGROUP_HEADINGS = ("CGROUP", "LIMIT", "USED", "STALLS", "STALLED", "CPU WAIT: P50", "P99", "MAX")
+PART_HEADINGS = Parts("RUNNING", "THROTTLED", "WAITING FOR CPU", "ASLEEP")
 
 
-def advice_before_command(finding: Finding) -> str:
-    return finding.advice.removesuffix(finding.command or "")
+def finding_text(finding: Finding, verdict: Verdict) -> str:
+    """The action is said once, by itself."""
+    is_remark = not verdict.action or finding.advice != verdict.action.in_full
+    return f"{finding.text} {finding.advice * is_remark}".rstrip()
 
 
-def _finding(finding: Finding) -> list[str]:
-    lines = paragraph(f"{finding.text} [{finding.code}]", "* ", "  ") + paragraph(
-        advice_before_command(finding), "  ", "  "
-    )
-    return [*lines, f"    {printable(finding.command)}"] if finding.command else lines  # unbroken, to be pasted
+def _verdict(verdict: Verdict) -> list[str]:
+    lines = paragraph(verdict.text, bold=True)
+    if action := verdict.action:
+        lines += paragraph(action.text, bold=True)
+        lines += [f"    {printable(action.command)}"] if action.command else []  # unbroken, to be pasted
+    for each in verdict.findings:
+        lines += paragraph(f"{finding_text(each, verdict)} [{each.code}]", "* ", "  ")
+    return lines
 
 
 def _more(count: int, noun: str) -> list[str]:
@@ -52,7 +69,7 @@ def latency_rows(summary: Summary) -> list[list[str]]:
     return [
         [
             name,
-            f"{each.count:,}",
+            f"{each.count + each.incomplete:,}",
             f"{each.delayed_by_throttle:,}",
             *(show_bound(time, each.is_lower_bound(which)) for which, time in each.latency_ns.named().items()),
             _throttled_share(each),
@@ -71,10 +88,10 @@ def _split(summary: Summary) -> list[str]:
         return [name, *(f"{show_time(time)} {show_share(time / max(sum(times), 1)):>4}" for time in times)]
 
     if requests := summary.requests:
-        rows = [row("average request", requests.mean_ns), row("average in the tail", requests.tail_mean_ns)]
+        rows = [row("average request", requests.mean_ns), row("tail (slowest 1%)", requests.tail_mean_ns)]
     else:
         rows = [row(f"{thread.comm} ({thread.tid})", thread.parts) for thread in summary.threads[:NAMES]]
-    return table(["TIME SPENT" if requests else "BUSIEST THREADS", *map(str.upper, PARTS)], rows)
+    return table(["TIME SPENT" if requests else "BUSIEST THREADS", *PART_HEADINGS], rows)
 
 
 def tail_details(summary: Summary) -> list[str]:
@@ -94,13 +111,14 @@ def _bursts(summary: Summary) -> list[str]:
     rows = [
         [
             short_name(burst.cgroup),
+            show_clock(burst.start_time),
             f"{burst.start_ns / SECOND:.3f} s",
             show_time(burst.end_ns - burst.start_ns),
             "-" if burst.requests_delayed is None else f"{burst.requests_delayed:,}",
         ]
         for burst in summary.worst_bursts[:BURSTS]
     ]
-    return table(["WORST BURSTS", "AT", "LENGTH", "REQUESTS DELAYED"], rows)
+    return table(["WORST STALLS", "TIME OF DAY", "INTO TRACE", "LENGTH", "REQUESTS HELD"], rows)
 
 
 def cgroup_rows(cgroups: Sequence[CgroupFigures], duration: int) -> list[list[str]]:
@@ -109,8 +127,8 @@ def cgroup_rows(cgroups: Sequence[CgroupFigures], duration: int) -> list[list[st
             each.name,
             show_cpus(each.cpus),
             show_cpus(each.cpu_ns / max(duration, 1)),
-            show_time(each.stalled_ns),
             f"{each.bursts:,}",
+            show_time(each.stalled_ns),
             *map(show_time, (each.runqueue_ns.p50, each.runqueue_ns.p99, each.runqueue_ns.max)),
         ]
         for each in cgroups
@@ -118,13 +136,22 @@ def cgroup_rows(cgroups: Sequence[CgroupFigures], duration: int) -> list[list[st
 
 
 def _culprits(summary: Summary) -> list[str]:
-    def listed(title: str, ranking: Iterable[tuple[str, str, int]]) -> list[str]:
-        names = [f"{comm} ({short_name(cgroup)}) {show_time(time)}" for comm, cgroup, time in ranking if time >= MS]
-        return paragraph(f"{title} {', '.join(names[:NAMES])}", rest="  ") if names else []
-
     if summary.verdict.cause == "runqueue":
-        return listed("Queued behind:", ((each.comm, each.cgroup, each.delay_ns) for each in summary.neighbours))
-    return listed("Quota spent by:", ((each.comm, each.cgroup, each.cpu_ns) for each in summary.spenders))
+        worst = [each for each in summary.neighbours[:NAMES] if each.delay_ns >= MS]
+        names = ", ".join(f"{each.comm} ({short_name(each.cgroup)}) {show_time(each.delay_ns)}" for each in worst)
+        return paragraph(f"Queued behind: {names}", rest="  ") if names else []
+    return paragraph(quota_text(summary.quota_use), rest="  ") if summary.quota_use else []
+
+
+def quota_text(use: QuotaUse) -> str:
+    total = sum(each.cpu_ns for each in use.families)
+
+    def spent(family: Family) -> str:
+        place = "" if family.cgroup == use.cgroup else f" ({short_name(family.cgroup)})"
+        return f"{family.name}{place} {show_share(family.cpu_ns / max(total, 1))}"
+
+    share = "" if use.requests_share is None else f"; requests used {show_share(use.requests_share)} of it"
+    return f"Quota spent by {', '.join(map(spent, use.families[:NAMES]))}{share}."
 
 
 def footer_text(summary: Summary) -> str:
@@ -146,8 +173,7 @@ def footer_text(summary: Summary) -> str:
 def render(summary: Summary) -> str:
     cgroups = sorted(summary.cgroups, key=lambda each: (-each.stalled_ns, -each.cpu_ns))
     return page(
-        paragraph(summary.verdict.text, bold=True)
-        + [line for each in summary.verdict.findings for line in _finding(each)],
+        _verdict(summary.verdict),
         _latencies(summary),
         _split(summary) + [line for text in tail_details(summary) for line in paragraph(text, rest="  ")],
         _bursts(summary),

@@ -1,21 +1,18 @@
 """The ladder of limits."""
 
 from tracer.host.containers import short_name
-from tracer.model.whatif import Candidate, Recommendation, SelfCheck, Setting, WhatIf
+from tracer.model.whatif import TOLERANCE, TOLERATED, Candidate, Recommendation, SelfCheck, Setting, WhatIf
 from tracer.render.text.layout import page, paragraph, table
 from tracer.units import US, counted, show_cpus, show_share, show_time
 
 
 def _row(candidate: Candidate, answer: WhatIf) -> list[str]:
-    def at_least(text: str) -> str:
-        return f"≥ {text}" if candidate.is_lower_bound and text != "-" else text
-
     is_recorded = Setting(candidate.quota_us, candidate.period_us, candidate.burst_us) == answer.recorded
     latency, spread = candidate.latency_ns, candidate.latency_range_ns.p99
     return [
         show_cpus(candidate.cpus) + " (now)" * is_recorded,
-        at_least(show_share(candidate.stalled_ns / max(answer.duration_ns, 1))),
-        *(at_least(show_time(each)) for each in (latency.p50, latency.p90, latency.p99)),
+        show_share((candidate.stalled_ns or 0) / max(answer.duration_ns, 1)),
+        *map(show_time, (latency.p50, latency.p90, latency.p99)),
         " to ".join(map(show_time, spread)) if spread else "-",
     ]
 
@@ -28,27 +25,40 @@ def _recommendation(answer: WhatIf) -> list[str]:
 
 
 def check_text(check: SelfCheck) -> str:
-    pairs = [
-        ("p99", check.replayed.latency_ns.p99, check.recorded.latency_ns.p99),
-        ("stalled", check.replayed.stalled_ns, check.recorded.stalled_ns),
-    ]
-    compared = ", ".join(
-        f"{name} {show_time(ours)} against {show_time(theirs)}" for name, ours, theirs in pairs if theirs is not None
+    what = "the stalls last" if check.recorded.slowest_tenth_ns is None else "the slowest tenth of the requests take"
+    return (
+        f"Self-check {'passed' if check.passed else 'FAILED'}: under the recorded limit, {what} "
+        f"{show_time(check.replayed.checked)} in the replay and really {show_time(check.recorded.checked)}. It allows "
+        f"{show_share(TOLERANCE)} or {show_time(TOLERATED)}."
     )
-    outcome = "passed" if check.passed else "FAILED, so take these figures as rough"
-    return f"Self-check {outcome}. Replaying the recorded limit gives {compared} recorded."
+
+
+def doubts(answer: WhatIf) -> list[str]:
+    found = [f"{each.text} To get figures, {each.remedy}." for each in answer.caveats]
+    return found or ["The replay does not reproduce the recording. Try other limits for real."] * (
+        not answer.has_figures
+    )
+
+
+def _ladder(answer: WhatIf) -> list[str]:
+    burst, period = max(each.burst_us for each in answer.candidates), answer.candidates[0].period_us
+    sampled = f" (a sample of {show_time(answer.sampled_ns)})" * (answer.sampled_ns < answer.duration_ns)
+    title = (
+        f"{counted(answer.requests, 'request')}{sampled}, replayed under other limits on {short_name(answer.cgroup)}, "
+        f"with a period of {show_time(period * US)}{f' and a cpu.max.burst of {show_time(burst * US)}' * bool(burst)}:"
+    )
+    rows = [_row(candidate, answer) for candidate in answer.candidates]
+    return paragraph(title) + table(["LIMIT", "TIME STALLED", "P50", "P90", "P99", "P99 AT BEST AND WORST"], rows)
 
 
 def render(answer: WhatIf) -> str:
-    burst, period = max(each.burst_us for each in answer.candidates), answer.candidates[0].period_us
-    title = (
-        f"{counted(answer.requests, 'request')} to {short_name(answer.cgroup)}, replayed with a period of "
-        f"{show_time(period * US)}{f' and up to {show_time(burst * US)} of burst' if burst else ''}:"
+    no_figures = paragraph(
+        f"This recording cannot show what other limits on {short_name(answer.cgroup)} would do.", bold=True
     )
-    rows = [_row(candidate, answer) for candidate in answer.candidates]
     return page(
-        _recommendation(answer),
-        [line for caveat in answer.caveats for line in paragraph(caveat.text, "* ", "  ")],
-        paragraph(title) + table(["LIMIT", "STALLED", "P50", "P90", "P99", "P99 OVER PHASES"], rows),
+        _recommendation(answer) if answer.has_figures else no_figures,
+        _ladder(answer)
+        if answer.has_figures
+        else [line for each in doubts(answer) for line in paragraph(each, "* ", "  ")],
         paragraph(check_text(answer.self_check)),
     )

@@ -1,0 +1,81 @@
+"""Fits the replay of a demand to the limits under which it was recorded."""
+
+import numpy as np
+
+from tracer.measure.evidence import Evidence
+from tracer.measure.knobs import Knob
+from tracer.model.limits import USUAL_PERIOD
+from tracer.model.table import Column
+from tracer.units import MS, US
+from tracer.whatif.demand import Demand
+from tracer.whatif.load import load_under
+from tracer.whatif.replay import UNLIMITED, Outcome, Replay, Scenario
+from tracer.whatif.unlimited import schedule_of
+
+# Up to a tick at 250 Hz; or less than nothing, where some of the pool is stranded on another CPU.
+OVERRUNS = (0, MS // 2, MS, 2 * MS, 4 * MS, -MS // 20, -MS // 2)
+MOST_OTHER_LIMITS = 3  # those that held the target longest
+SURPRISE = 5 * MS  # a residue is real if it is over this, and over all that the replay explains
+FEWEST_CLEAR = 0.02  # of the requests: fewer that met no stall cannot speak for the rest
+
+
+class Fit:
+    """A request that passes several limits ends when the slowest of them lets it."""
+
+    def __init__(self, evidence: Evidence, demand: Demand, knob: Knob) -> None:
+        self._evidence, self._demand, self._schedule = evidence, demand, schedule_of(demand)
+        self.replay = self._replay_of(knob.group)
+        others = [each for each in evidence.listed_groups if evidence.limits(each).cpus and each not in knob.groups]
+        others.sort(key=lambda each: -evidence.usage.target_held_by[each])
+        self.floor = self._under(others[:MOST_OTHER_LIMITS], self._schedule.ends)  # the ends with the knob's lifted
+        self.scenario, self.outcome = self._as_recorded(self.replay, knob.group)
+        self.ends = self._under(list(knob.above), np.maximum(self.floor, self.outcome.ends(self.replay.load.claims)))
+
+    def _replay_of(self, group: int) -> Replay:
+        return Replay(self._demand, load_under(group, self._demand, self._schedule, self._evidence.cgroups))
+
+    def _as_recorded(self, replay: Replay, group: int) -> tuple[Scenario, Outcome]:
+        """The group's limit as it was, with the overrun that comes nearest to the recorded latencies or stalls."""
+        limits, phase, requests = (
+            self._evidence.limits(group),
+            self._demand.refills.get(group, 0),
+            self._demand.requests,
+        )
+        scenarios = [Scenario(limits.quota or UNLIMITED, limits.burst, phase, each) for each in OVERRUNS]
+        recorded, bursts = np.sort(requests.length), self._evidence.bursts
+
+        def error(fit: tuple[Scenario, Outcome]) -> float:
+            if not len(requests):
+                return abs(fit[1].stalled - int(bursts.length[bursts.group == group].sum()))
+            return float(np.square(np.sort(fit[1].ends(replay.load.claims) - requests.start) - recorded).sum())
+
+        return min(zip(scenarios, replay.run(scenarios, limits.period or USUAL_PERIOD), strict=True), key=error)
+
+    def _under(self, groups: list[int], ends: Column) -> Column:
+        for replay, group in zip(map(self._replay_of, groups), groups, strict=True):
+            if replay.load.work.total:
+                ends = np.maximum(ends, self._as_recorded(replay, group)[1].ends(replay.load.claims))
+        return ends
+
+    def _met_no_stall(self) -> Column:
+        """Marks the requests that were not throttled, in the recording or its replay, nor behind a stall's backlog."""
+        requests, bursts = self._demand.requests, self._demand.bursts
+        is_clear: Column = (requests.throttled == 0) & (self.ends < self._schedule.ends + US)
+        if len(bursts):
+            burst_ends = np.append(-np.inf, np.sort(bursts.end))
+            last_burst_end = burst_ends[np.searchsorted(burst_ends, requests.start) - 1]
+            backlog_until = np.maximum.accumulate(np.where(is_clear, -np.inf, requests.end))
+            is_clear &= (requests.start > backlog_until) | (backlog_until < last_burst_end)
+        return is_clear
+
+    def residues(self) -> Column:
+        """Each request's time beyond the replay's, as on a busy host. One that met a stall borrows from the others."""
+        residues: Column = self._demand.requests.end - self.ends
+        is_clear = self._met_no_stall()
+        if is_clear.sum() < max(FEWEST_CLEAR * len(residues), 1):
+            return np.zeros(len(residues))
+        lent, replayed = residues[is_clear], (self.ends - self._demand.requests.start)[is_clear]
+        # Small ones are mostly the replay's own error, which would only widen the tail.
+        lent = np.where(lent > np.maximum(replayed, SURPRISE), lent, np.median(lent))
+        residues[~is_clear] = np.resize(np.random.default_rng(1).permutation(lent), (~is_clear).sum())
+        return residues
