@@ -66,6 +66,13 @@ def two_limits(world, quota, period):
     clumps(front, [Run(2 * MS), Ask(back, [Run(3 * MS)])])
 
 
+def dear_clumps_among_cheap_requests(world, quota, period):
+    world.thread("app", world.cgroup("/app", quota, period), serve(port := world.port(80)))
+    clumps(port, [Run(3 * MS)])
+    for time in range(0, 1500 * MS, 40 * MS):
+        port.request(time, [Run(TICK)])
+
+
 def outcome(build, quota, period=100 * MS):
     world = World()
     build(world, quota, period)
@@ -79,7 +86,16 @@ def about(real):
     return pytest.approx(real, rel=0.25, abs=5 * MS)
 
 
-@pytest.mark.parametrize("build", [behind_a_proxy, workers_that_sleep, a_pod_of_one_container, beside_a_busy_sibling])
+@pytest.mark.parametrize(
+    "build",
+    [
+        behind_a_proxy,
+        workers_that_sleep,
+        a_pod_of_one_container,
+        beside_a_busy_sibling,
+        dear_clumps_among_cheap_requests,
+    ],
+)
 def test_the_action_keeps_its_promise(tmp_path, build):
     (trace, limited), (_, lifted) = outcome(build, 15 * MS), outcome(build, 0)
     recording = trace.recording(tmp_path)
@@ -206,9 +222,15 @@ def test_a_call_that_a_helper_thread_makes_is_replayed(tmp_path):
         world.thread("app", world.cgroup("/app", quota, period), serve(back), cpu=1)
         for _ in range(16):
             jobs, done = world.queue(), world.queue()
-            world.thread("helper", proxy, repeat(Take(jobs), Ask(back, [Run(3 * MS)]), Put(done, 1)))
+            world.thread("helper", proxy, call(back, jobs, done))
             world.thread("proxy", proxy, relay(front, jobs, done))
         clumps(front, [])
+
+    def call(port, jobs, done):
+        while True:
+            yield Take(jobs)
+            yield Ask(port, [Run(3 * MS)])
+            yield Put(done, 1)
 
     def relay(port, jobs, done):
         while True:

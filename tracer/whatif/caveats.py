@@ -7,7 +7,7 @@ from tracer.arrays.intervals import Intervals
 from tracer.measure.evidence import Evidence
 from tracer.measure.figures import NOTABLE_RANGE, throttled_range
 from tracer.measure.knobs import Knob
-from tracer.model.table import Spans
+from tracer.model.table import Column, Spans
 from tracer.model.whatif import Caveat
 from tracer.units import SECOND, US, counted, show_cpus, show_time
 from tracer.whatif.demand import Arrivals, Demand
@@ -16,11 +16,22 @@ from tracer.whatif.load import Load
 SATURATED, HIDDEN_TIMERS = "saturated", "hidden_timers"
 SATURATED_SHARE = 0.9  # of the periods; in the others, a backlog may just have cleared
 TURNAROUND = 300 * US  # from an answer to a waiting client's next request
-CLUMPY = 1.3  # the deviation of the gaps between arrivals, over their mean; random ones have 1
-FEWEST_SILENCES = 6  # random arrivals give so many by chance once in thousands of runs
+RANDOM = (0.6, 1.3)  # the deviation of the gaps between arrivals, over their mean: 0 at a fixed rate, 1 if random
+BY_CHANCE = 3.0  # standard deviations; an open loop goes past them once in a thousand runs
+HELD_BACK = 0.8  # of the arrivals that were to be expected
 STEADY = 0.05  # a pause that varies by less is the client's own timer
 NOTABLY_UNSEEN = 0.02  # of the duration
 FEWEST_REQUESTS, FEWEST_BURSTS, FEWEST_PERIODS = 10, 3, 5  # fewer show no pattern
+
+
+def _slows_down(starts: Column, busy: Spans) -> bool:
+    """Whether random arrivals thin out while many requests are in flight, as when there are only so many clients."""
+    gaps = np.diff(starts)
+    if not RANDOM[0] * gaps.mean() < gaps.std() < RANDOM[1] * gaps.mean():
+        return False
+    share = Intervals(busy).covered(Spans(starts[:-1], starts[1:])).sum() / gaps.sum()
+    came, expected = np.count_nonzero(Intervals(busy).covered(Spans(starts - 1, starts))), share * len(gaps)
+    return bool(came < min(HELD_BACK * expected, expected - BY_CHANCE * np.sqrt(expected * (1 - share))))
 
 
 def is_closed_loop(requests: Spans, bursts: Spans) -> bool:
@@ -31,10 +42,9 @@ def is_closed_loop(requests: Spans, bursts: Spans) -> bool:
     edges = np.append(starts, ends)
     order = np.argsort(edges, kind="stable")
     in_flight, span = np.cumsum(np.where(order < count, 1, -1)), ends[-1] - starts[0]
-    full = np.flatnonzero(in_flight[:-1] == in_flight.max())
-    silences, gaps = Spans(edges[order][full], edges[order][full + 1]), np.diff(starts)
-    # Arrivals that are not in clumps would go past any number in flight, were there not just so many clients.
-    if gaps.std() < CLUMPY * gaps.mean() and np.count_nonzero(silences.length > 1.5 * gaps.mean()) >= FEWEST_SILENCES:
+    stretches, most = Spans(edges[order][:-1], edges[order][1:]), in_flight.max()
+    silences = tables.take(stretches, in_flight[:-1] == most)
+    if _slows_down(starts, tables.take(stretches, in_flight[:-1] >= most / 2)):
         return True
     bursts = tables.take(bursts, (bursts.end > starts[0]) & (bursts.start < ends[-1]))
     if len(bursts) >= FEWEST_BURSTS:
@@ -45,7 +55,7 @@ def is_closed_loop(requests: Spans, bursts: Spans) -> bool:
             return True
     # Or most requests follow an answer at once, and most of its connections are busy most of the time.
     since_answer = starts - ends[(np.searchsorted(ends, starts, "right") - 1).clip(0)]
-    return bool(np.median(abs(since_answer)) < TURNAROUND and requests.length.sum() / span >= in_flight.max() / 2)
+    return bool(np.median(abs(since_answer)) < TURNAROUND and requests.length.sum() / span >= most / 2)
 
 
 def _thinks_between_requests(requests: Arrivals) -> bool:
@@ -57,9 +67,8 @@ def _thinks_between_requests(requests: Arrivals) -> bool:
         return False
     slack = max(STEADY * np.median(pauses), 2 * TURNAROUND)
     were_slow = latencies > np.percentile(latencies, 10) + 4 * slack
-    return were_slow.sum() >= FEWEST_REQUESTS and bool(
-        np.mean(abs(pauses[were_slow] - np.median(pauses)) < slack) > 0.7
-    )
+    is_usual = abs(pauses[were_slow] - np.median(pauses)) < slack
+    return len(is_usual) >= FEWEST_REQUESTS and bool(is_usual.mean() > 0.7)
 
 
 def _is_saturated(evidence: Evidence, knob: Knob, demand: Demand) -> bool:

@@ -13,26 +13,31 @@ DEARER = 1.25  # a smaller difference may be chance
 FEWEST = 10  # requests on each side
 
 
-def _as_alone(amounts: Column, is_crowded: Column, is_alone: Column, noise: int) -> Column:
-    """If those in a crowd clearly exceed the others, each gets the amount that has its rank among those."""
-    crowded, alone = amounts[is_crowded], np.sort(amounts[is_alone])
-    if min(len(crowded), len(alone)) < FEWEST:
+def _as_leaders(amounts: Column, is_crowded: Column, is_leader: Column, noise: int) -> Column:
+    """If those in a crowd clearly exceed its leaders, each gets the amount that has its rank among those."""
+    crowded, leading = amounts[is_crowded], np.sort(amounts[is_leader])
+    if min(len(crowded), len(leading)) < FEWEST:
         return amounts
-    if not (np.percentile(crowded, (50, 75)) > DEARER * np.percentile(alone, (75, 90)) + noise).any():
+    if not (np.percentile(crowded, (50, 75)) > DEARER * np.percentile(leading, (75, 90)) + noise).any():
         return amounts
     amounts = amounts.copy()
-    amounts[is_crowded] = alone[np.argsort(np.argsort(crowded, kind="stable")) * len(alone) // len(crowded)]
+    amounts[is_crowded] = leading[np.argsort(np.argsort(crowded, kind="stable")) * len(leading) // len(crowded)]
     return amounts
 
 
 def uncrowded(demand: Demand) -> Demand:
-    """With the requests that a stall put in a crowd as cheap as the others. The same object, if they are already."""
+    """With the requests in a crowd as cheap as those that began it. The same object, if they are already.
+
+    Requests of quiet times are no measure: they may be health checks, and the crowds real work.
+    """
     requests = demand.requests
     ahead = np.arange(len(requests)) - np.searchsorted(np.sort(requests.end), requests.start, "right")
-    is_alone, is_crowded = ahead < CROWD, (ahead >= CROWD) & (requests.throttled > 0)
-    sleep = _as_alone(requests.sleep, is_crowded, is_alone, MS)
+    is_crowded = (ahead >= CROWD) & (requests.throttled > 0)
+    joined = requests.start[is_crowded]
+    is_leader = (ahead < CROWD) & (joined.searchsorted(requests.end) > joined.searchsorted(requests.start))
+    sleep = _as_leaders(requests.sleep, is_crowded, is_leader, MS)
     tiers = [
-        replace(each, costs=_as_alone(each.costs, is_crowded & (each.costs > 0), is_alone & (each.costs > 0), 0))
+        replace(each, costs=_as_leaders(each.costs, is_crowded & (each.costs > 0), is_leader & (each.costs > 0), 0))
         for each in demand.tiers
     ]
     if sleep is requests.sleep and all(new.costs is old.costs for new, old in zip(tiers, demand.tiers, strict=True)):

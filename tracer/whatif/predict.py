@@ -1,6 +1,7 @@
 """Checks the replay against its recording, and predicts other limits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -92,7 +93,7 @@ class Predictor:
     def can_promise(self) -> bool:
         return not self.caveats and self.self_check.passed
 
-    def settings(self, limits: list[float | None], period: int | None, burst: int | None) -> list[Setting]:
+    def settings(self, limits: Sequence[float | None], period: int | None, burst: int | None) -> list[Setting]:
         """Limits are in CPUs, and None is no limit. The period and burst are as recorded unless they are given."""
         period, burst = period or self.period, self.limits.burst if burst is None else burst
         quotas = [None if cpus is None else max(round(cpus * period / US), SMALLEST_QUOTA // US) for cpus in limits]
