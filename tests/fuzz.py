@@ -9,11 +9,11 @@ import sys
 import tempfile
 import time
 import traceback
+from compression import zstd
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import orjson
-import zstandard
 
 from tests.formats.editing import ODD_NUMBERS, frames_of, number_columns, with_frames
 from tests.formats.test_logs import LOGS, log_text
@@ -72,9 +72,7 @@ def with_a_mangled_frame(chance, path):
         (mangle_json(chance, meta), data) if chance.random() < 0.7 else (meta, mangle_bytes(chance, bytes(data)))
     )
     described = orjson.dumps(meta)
-    every[index] = every[index]._replace(
-        payload=zstandard.compress(struct.pack("<I", len(described)) + described + data)
-    )
+    every[index] = every[index]._replace(payload=zstd.compress(struct.pack("<I", len(described)) + described + data))
     with_frames(path, every)
 
 

@@ -4,17 +4,18 @@ set -eu
 if command -v apt-get >/dev/null; then
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq python3-venv libbpf1
-	python=python3
 else
-	dnf install -y -q python3.11 python3.11-pip libbpf
-	python=python3.11
+	dnf install -y -q python3 libbpf
 fi
 [ ! -e /sys/fs/cgroup/cgroup.subtree_control ] || echo +cpu +memory >/sys/fs/cgroup/cgroup.subtree_control
 
 work=$(mktemp -d)
 tar -C /vagrant --exclude .venv --exclude .cache --exclude .git -c . | tar -C "$work" -x
 cd "$work"
-"$python" -m venv /opt/cgtrace
+# These distributions' own Python is too old. uv fetches the one that .python-version names.
+python3 -m venv /opt/uv
+/opt/uv/bin/pip install --quiet uv
+UV_PYTHON_INSTALL_DIR=/opt/python /opt/uv/bin/uv venv --quiet --clear --seed /opt/cgtrace
 export PATH="/opt/cgtrace/bin:$PATH"
 pip wheel --quiet --no-deps --wheel-dir dist .
 pip uninstall --quiet --yes cgtrace

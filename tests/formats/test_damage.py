@@ -1,11 +1,11 @@
 """Recordings that are cut, damaged or hostile."""
 
 import json
+from compression import zstd
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import zstandard
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -121,7 +121,7 @@ def test_sizes_are_checked_before_memory_is_taken(tmp_path, released):
     chunk = replace(next(recording.chunks()), records=replace(NO_RECORDS, removal=Removals(zeros, zeros)))
     assert list(reader.Recording(write(tmp_path / "huge.cgtrace", recording.header, [chunk]).file).chunks()) == []
     with pytest.raises(frames.DamageError):
-        frames.unpack(zstandard.compress(bytes(frames.LARGEST_FRAME + 1)))
+        frames.unpack(zstd.compress(bytes(frames.LARGEST_FRAME + 1)))
 
 
 def test_a_format_1_header_that_is_damaged_is_one_line(tmp_path, released):

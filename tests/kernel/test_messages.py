@@ -133,7 +133,7 @@ def test_a_recording_has_no_payload_and_no_address_of_a_client(lab):
         connection.send(f"GET /{marker}?redis=1 HTTP/1.0\r\n\r\n".encode())
         assert connection.makefile().read().endswith("done")
     stored = b"".join(
-        frames.zstandard.decompress(each.payload) for each in frames_of(recording.file) if len(each.payload) > 8
+        frames.zstd.decompress(each.payload) for each in frames_of(recording.file) if len(each.payload) > 8
     )
     assert bytes([127, 0, 0, 1]) in stored
     assert not [

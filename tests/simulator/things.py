@@ -23,7 +23,7 @@ class Lane:
 class Cgroup:
     id: int
     path: str
-    parent: "Cgroup | None"
+    parent: Cgroup | None
     quota: int
     period: int
     shares: int
@@ -58,7 +58,7 @@ class Thread:
     cause: int = 0
     asked_at: int = 0
     replied_at: int = 0
-    replier: "Thread | None" = None
+    replier: Thread | None = None
     states: list = field(default_factory=list)  # the truth: a part's name for each tick, or None if it did not exist
 
     @property
@@ -81,7 +81,7 @@ class Thread:
 
 @dataclass(eq=False)
 class Request:
-    port: "Port"
+    port: Port
     socket: int
     start: int
     work: list

@@ -273,5 +273,5 @@ def test_jumps_agree_with_a_walk_step_by_step(seed):
             total += (tid == 1 and time <= 2000) or (tid == 3 and time > 1000)
         return total
 
-    expected = list(map(step_by_step, turns.start, turns.end, turns.tid))
+    expected = list(map(step_by_step, turns.start, turns.end, turns.tid, strict=True))
     assert Walk(turns, Trails(Page(hand_offs))).covered(track).tolist() == expected

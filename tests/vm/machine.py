@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hatch_build import ROOT
-from tests.vm.userland import INSTALLED, arm64_root
+from tests.vm.userland import ARM64_PYTHON, INSTALLED, arm64_root
 
 MODULES = (
     *("virtio", "virtio_ring", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci"),
@@ -38,7 +38,7 @@ def machine_for(guest):
     """Each CPU is the oldest that NumPy runs on; emulating newer ones is several times slower."""
     if guest.architecture == "arm64":
         root, qemu = arm64_root(), "qemu-system-aarch64 -M virt -cpu cortex-a72"
-        return Machine(qemu, "console=ttyAMA0", root, "/usr/bin/python3", root / "bin/busybox")
+        return Machine(qemu, "console=ttyAMA0", root, f"/usr/bin/python{ARM64_PYTHON}", root / "usr/bin/busybox")
     qemu, busybox = "qemu-system-x86_64 -cpu Nehalem", Path(shutil.which("busybox"))
     return Machine(qemu, "console=ttyS0 tsc=reliable", Path("/"), sys.executable, busybox)
 

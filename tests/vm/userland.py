@@ -13,10 +13,20 @@ from tests.vm.debian import Archive
 from tests.vm.matrix import DEBIAN_11
 
 INSTALLED = ROOT / ".cache" / "installed"
-ARM64 = Archive(("bookworm",), "arm64")
-ARM64_PYTHON = "3.11"
-ARM64_PACKAGES = ("python3", "libbpf1", "libstdc++6", "dash", "coreutils", "mount", "util-linux", "nginx", "openssl")
-ARM64_WHEELS = ("cffi", "click", "hatchling", "hypothesis", "numpy", "orjson", "pytest", "rich", "zstandard")
+ARM64 = Archive(("forky",), "arm64")  # Debian 14, the first with this Python
+ARM64_PYTHON = (ROOT / ".python-version").read_text().strip()
+ARM64_PACKAGES = (
+    f"python{ARM64_PYTHON}",
+    "libbpf1",
+    "libstdc++6",
+    "dash",
+    "coreutils",
+    "mount",
+    "util-linux",
+    "nginx",
+    "openssl",
+)
+ARM64_WHEELS = ("cffi", "click", "hatchling", "hypothesis", "numpy", "orjson", "pytest", "rich")
 
 
 def pip_install(target, *arguments):
@@ -46,6 +56,8 @@ def arm64_root():
         wheels = [f"{name}=={metadata.version(name)}" for name in ARM64_WHEELS]
         pip_install(site, *platforms, "--only-binary=:all:", f"--python-version={ARM64_PYTHON}", *wheels)
         compileall.compile_dir(root / f"usr/lib/python{ARM64_PYTHON}", quiet=2)  # slow under emulation
+        for name in ("bin", "lib", "sbin"):  # as installing base-files would
+            (root / name).symlink_to(f"usr/{name}")
         for name in ("group", "passwd"):
             shutil.copy(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
     return root

@@ -37,11 +37,11 @@ class Histogram:
     max: int
 
     @classmethod
-    def of(cls, values: Column, buckets: Column) -> "Histogram":
+    def of(cls, values: Column, buckets: Column) -> Histogram:
         counts, sums = np.bincount(buckets, minlength=BUCKETS), np.bincount(buckets, values, BUCKETS)
         return cls(counts, sums, int(values.max(initial=0)))
 
-    def __add__(self, other: "Histogram") -> "Histogram":
+    def __add__(self, other: Histogram) -> Histogram:
         return Histogram(self.counts + other.counts, self.sums + other.sums, max(self.max, other.max))
 
     @property

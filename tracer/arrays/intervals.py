@@ -89,11 +89,13 @@ class Intervals:
         """The latest start of each key at or before each time; -1 if there is none."""
         row = np.searchsorted(self._starts, self._place(keys, times), "right") - 1
         found = self._starts[row] - keys * self._stride
-        return np.where((row >= 0) & (found >= 0) & (times >= self.first), found + self.first, -1)
+        starts: Column = np.where((row >= 0) & (found >= 0) & (times >= self.first), found + self.first, -1)
+        return starts
 
     def first_start(self, times: Column, keys: Column) -> Column:
         """The earliest start of each key at or after each time; LONGEST_TIME if there is none."""
         row = np.searchsorted(self._starts, self._place(keys, times))
         found = self._starts.take(row, mode="clip") - keys * self._stride
         exists = (row < len(self)) & (found < self._stride) & (times <= self.last)
-        return np.where(exists, found + self.first, LONGEST_TIME)
+        starts: Column = np.where(exists, found + self.first, LONGEST_TIME)
+        return starts

@@ -2,7 +2,6 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -20,10 +19,7 @@ class ThreadEvents(Table):
     tid: Column
 
 
-E = TypeVar("E", bound=ThreadEvents)
-
-
-class Page(Generic[E]):
+class Page[E: ThreadEvents]:
     """Events in order of thread and time, to be searched by both at once."""
 
     def __init__(self, events: E) -> None:
@@ -63,7 +59,7 @@ def at(column: Column, rows: Column, otherwise: int) -> Column:
     return values
 
 
-class Journal(Generic[E]):
+class Journal[E: ThreadEvents]:
     def __init__(self, kind: type[E]) -> None:
         self._kind = kind
         self._blocks: deque[tuple[int, int, E]] = deque()  # each with its first and last time

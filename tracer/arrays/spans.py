@@ -1,14 +1,11 @@
 """Operations on any table that has a start and an end."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.model.table import Column, GroupSpans, Spans
-
-S = TypeVar("S", bound=Spans)
 
 
 def between(start: int, end: int) -> Spans:
@@ -22,7 +19,7 @@ def union(spans: Spans) -> Spans:
     return Spans(starts[begins], ends[runs.lasts(begins)])
 
 
-def clipped(spans: S, start: int, end: int) -> S:
+def clipped[S: Spans](spans: S, start: int, end: int) -> S:
     """The parts that lie between two times. Rows of no length count where they lie."""
     if not len(spans) or (spans.start.min() >= start and spans.end.max() <= end):
         return spans
@@ -40,7 +37,7 @@ def _reach(spans: Spans, is_first: Column) -> Column:
     return reach
 
 
-def disjoint(spans: S, keys: Column) -> S:
+def disjoint[S: Spans](spans: S, keys: Column) -> S:
     """Orders the rows by key and time, and trims each to start after the earlier ones of its key.
 
     With one key, [0, 4), [1, 3) and [2, 6) give [0, 4) and [4, 6).
@@ -54,7 +51,7 @@ def disjoint(spans: S, keys: Column) -> S:
     return tables.take(spans, spans.end > spans.start)
 
 
-def cut_to(spans: S, limits: Spans) -> S:
+def cut_to[S: Spans](spans: S, limits: Spans) -> S:
     """Each row's part inside the same row of `limits`; of no length if there is none."""
     start = np.maximum(spans.start, limits.start)
     return replace(spans, start=start, end=np.maximum(np.minimum(spans.end, limits.end), start))

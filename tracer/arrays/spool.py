@@ -3,18 +3,17 @@
 import tempfile
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Generic
 
 import numpy as np
 
 from tracer.arrays import tables
-from tracer.arrays.spans import S
+from tracer.model.table import Spans
 from tracer.units import LONGEST_TIME
 
 BATCH = 50_000  # rows; as Python objects, that many are some tens of megabytes
 
 
-class Spool(Generic[S]):
+class Spool[S: Spans]:
     def __init__(self, kind: type[S]) -> None:
         self._kind = kind
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tracer.model.table import Column, Table, TextColumn
-
-T = TypeVar("T", bound=Table)
 
 
 def columns(table: Table) -> dict[str, Column]:
@@ -26,14 +24,14 @@ def column_types(kind: Any) -> dict[str, str]:
     return _TYPES[kind]
 
 
-def empty(kind: type[T]) -> T:
+def empty[T: Table](kind: type[T]) -> T:
     if kind not in _EMPTY:
         _EMPTY[kind] = kind(**{name: np.zeros(0, dtype) for name, dtype in column_types(kind).items()})
     table: T = _EMPTY[kind]
     return table
 
 
-def take(table: T, rows: Column | slice) -> T:
+def take[T: Table](table: T, rows: Column | slice) -> T:
     """`rows` are numbers, a slice, or a boolean for each row."""
     if isinstance(rows, np.ndarray) and rows.dtype == bool:
         if rows.all():
@@ -42,7 +40,7 @@ def take(table: T, rows: Column | slice) -> T:
     return type(table)(*(column[rows] for column in vars(table).values()))
 
 
-def concat(kind: type[T], tables: Iterable[T]) -> T:
+def concat[T: Table](kind: type[T], tables: Iterable[T]) -> T:
     """Tables of a subclass lose their further columns."""
     filled = [table for table in tables if len(table)]
     if len(filled) <= 1:
@@ -50,17 +48,17 @@ def concat(kind: type[T], tables: Iterable[T]) -> T:
     return kind(*(np.concatenate([getattr(table, name) for table in filled]) for name in column_types(kind)))
 
 
-def narrowed(kind: type[T], table: T) -> T:
+def narrowed[T: Table](kind: type[T], table: T) -> T:
     """Only the columns of a base class, so that later steps copy less."""
     return table if type(table) is kind else kind(*(getattr(table, name) for name in column_types(kind)))
 
 
-def sorted_by(table: T, *keys: Column) -> T:
+def sorted_by[T: Table](table: T, *keys: Column) -> T:
     """Stable. The first key counts most."""
     return take(table, np.lexsort(keys[::-1]))
 
 
-def batches(table: T, size: int) -> list[T]:
+def batches[T: Table](table: T, size: int) -> list[T]:
     return [take(table, slice(first, first + size)) for first in range(0, len(table), size)]
 
 
@@ -69,7 +67,7 @@ def rows(*columns: Column) -> Iterator[tuple[Any, ...]]:
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
-def from_rows(kind: type[T], values: Sequence[tuple[int, ...]]) -> T:
+def from_rows[T: Table](kind: type[T], values: Sequence[tuple[int, ...]]) -> T:
     return kind(*np.array(values, np.int64).T) if values else empty(kind)
 
 

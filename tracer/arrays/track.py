@@ -34,7 +34,7 @@ class _Block:
     def intervals(self) -> Intervals:
         return Intervals(self.spans, self.tids, self.amounts)
 
-    def thinned(self, grain: int) -> "_Block":
+    def thinned(self, grain: int) -> _Block:
         """Short neighbours become one interval that is partly covered. Totals stay exact.
 
         With a grain of 10, [0, 2), [5, 6) and [12, 13) give [0, 6) of which 3, and [12, 13) of which 1.

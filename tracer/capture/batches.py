@@ -20,7 +20,7 @@ class Batch:
     records: memoryview
 
     @classmethod
-    def of(cls, raw: memoryview) -> "Batch":
+    def of(cls, raw: memoryview) -> Batch:
         first, follows_loss, count, dropped, checksum = HEADER.unpack_from(raw)
         records = raw[HEADER.size : BATCH_SIZE][: count * C.RECORD_SIZE]
         return cls(first, bool(follows_loss), dropped, checksum, records)

@@ -54,7 +54,7 @@ def _zeros() -> dict[str, Column]:
 class _Watched:
     path: str
     directory: Path
-    parent: "_Watched | None"
+    parent: _Watched | None
     limits: CpuLimits
     first_throttled: int
     throttled: int = 0

@@ -46,7 +46,7 @@ def _limited_cgroup() -> Iterator[Path]:
 
 
 @contextmanager
-def _workload(*arguments: str) -> Iterator["subprocess.Popen[str]"]:
+def _workload(*arguments: str) -> Iterator[subprocess.Popen[str]]:
     command = [sys.executable, "-IS", demo_workload.__file__, *arguments]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True

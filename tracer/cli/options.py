@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from tracer.units import parse_size, parse_time
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path, readable=False)
 
 
@@ -35,7 +34,7 @@ def _at_least(least: int, words: str) -> Parsed:
 DURATION, TIME = _at_least(1, "more than zero"), _at_least(0, "zero or more")
 
 
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _together[Command: Callable[..., Any]](*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -44,30 +43,30 @@ def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], 
     return apply
 
 
-def as_json(command: Command) -> Command:
+def as_json[Command: Callable[..., Any]](command: Command) -> Command:
     return click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(command)
 
 
-def force(command: Command) -> Command:
+def force[Command: Callable[..., Any]](command: Command) -> Command:
     return click.option("--force", is_flag=True, help="Replace the output if it exists.")(command)
 
 
-def duration(command: Command) -> Command:
+def duration[Command: Callable[..., Any]](command: Command) -> Command:
     return click.option("--duration", type=DURATION, help="Stop after this long, such as 30s.")(command)
 
 
-def subtree(command: Command) -> Command:
+def subtree[Command: Callable[..., Any]](command: Command) -> Command:
     return click.option("--cgroup", metavar="PATH", help="Only this cgroup and those below it.")(command)
 
 
-def output(purpose: str, required: bool = False) -> Callable[[Command], Command]:
+def output[Command: Callable[..., Any]](purpose: str, required: bool = False) -> Callable[[Command], Command]:
     return _together(
         click.option("-o", "--output", type=FILE, metavar="FILE", required=required, help=f"{purpose} - is stdout."),
         force,
     )
 
 
-def tracing(command: Command) -> Command:
+def tracing[Command: Callable[..., Any]](command: Command) -> Command:
     return _together(
         click.option(
             "--pid",
@@ -94,7 +93,7 @@ def tracing(command: Command) -> Command:
     )(command)
 
 
-def span(command: Command) -> Command:
+def span[Command: Callable[..., Any]](command: Command) -> Command:
     return _together(
         click.option("--from", "start", type=TIME, default=0, help="Leave out what came before, such as 10s."),
         click.option("--to", "end", type=TIME, help="Leave out what came after."),
@@ -102,7 +101,7 @@ def span(command: Command) -> Command:
     )(command)
 
 
-def request_log(command: Command) -> Command:
+def request_log[Command: Callable[..., Any]](command: Command) -> Command:
     return _together(
         click.option(
             "--requests", "log", type=FILE, metavar="LOG", help="Take the requests from a load tool's or proxy's log."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -53,7 +53,7 @@ class Read:
         return answer(self.replays, group, question)
 
 
-def _read_log(path: Path, service: str | None) -> "Log":
+def _read_log(path: Path, service: str | None) -> Log:
     from tracer.logs.reader import read_log  # Polars takes a while to import
 
     return read_log(path, service)
@@ -127,7 +127,7 @@ class Reading:
         return Read(evidence, Replays(evidence, sampler, logged), logged, labels)
 
 
-def fail_if(example: str) -> Callable[[options.Command], options.Command]:
+def fail_if[Command: Callable[..., Any]](example: str) -> Callable[[Command], Command]:
     words = f"Exit with status 3 if this holds, such as {example}. Repeatable."
     return click.option("--fail-if", "gates", type=options.Parsed("expr", parse_gate), multiple=True, help=words)
 

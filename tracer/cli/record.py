@@ -17,7 +17,7 @@ from tracer.host.load import check_command, start_load
 from tracer.units import counted
 
 
-def _await_load(load: "subprocess.Popen[bytes]", stop: Stop) -> int:
+def _await_load(load: subprocess.Popen[bytes], stop: Stop) -> int:
     """Returns its status as a shell would. A Ctrl-C has reached it already, so it gets a moment first."""
     while load.poll() is None:
         with suppress(subprocess.TimeoutExpired):

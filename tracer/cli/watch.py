@@ -31,7 +31,7 @@ RECENT = 600 * SECOND  # older stalls are left out until the end, so that a seco
 
 def _views(
     running: Trace, measures: Measures, sampler: Sampler, should_stop: Callable[[], bool]
-) -> Generator[LiveView, None, None]:
+) -> Generator[LiveView]:
     """One for each second, as soon as it is final."""
     header, glance = running.session.header, Glance()
     for step in reconstruct(header, running.chunks(should_stop), Selection(), with_provisional=True):

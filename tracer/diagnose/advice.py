@@ -28,7 +28,7 @@ class Advice:
     words: str = ""
     command: str | None = None  # follows the words, and can be pasted as it is
 
-    def after(self, opening: str) -> "Advice":
+    def after(self, opening: str) -> Advice:
         """`opening` is a sentence without its end."""
         words = " ".join(filter(None, [opening, self.words])) if self.command else f"{opening}: {self.words}"
         return Advice(words + (": " if self.command else "."), self.command)

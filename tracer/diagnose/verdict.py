@@ -56,7 +56,7 @@ def show_listeners(listeners: Iterable[Listener]) -> str:
     )
 
 
-def _cause(times: Parts[float]) -> Cause:
+def _cause(times: Parts[float] | Parts[int]) -> Cause:
     if max(times.throttled, times.runqueue) >= max(NOTABLE_SHARE * sum(times), NOTABLE_TIME):
         return "throttled" if times.throttled >= times.runqueue else "runqueue"
     if not sum(times):
@@ -177,7 +177,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     # A few scrapes of a side port do not speak for a multiplexed main one.
     seen = requests if evidence.logged or requests.total >= unread.total else unread
     measured = _telling_requests(evidence, seen)
-    times: Parts[float] = measured.tail() if measured else usage.target
+    times = measured.tail() if measured else Parts(*map(float, usage.target))
     if evidence.unseen >= evidence.duration:
         return Diagnosis("unknown", None, times, NOTHING_SEEN)
     if usage.undescribed > sum(usage.target):

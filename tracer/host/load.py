@@ -40,7 +40,7 @@ def _ways_out(target: Target) -> list[Path]:
     return [mount / "cgroup.procs" for mount, directory in shared if directory != mount]
 
 
-def start_load(command: Sequence[str], target: Target, stdout: int | None) -> "subprocess.Popen[bytes]":
+def start_load(command: Sequence[str], target: Target, stdout: int | None) -> subprocess.Popen[bytes]:
     ways_out, user, environment = _ways_out(target), processes.invoking_user(), dict(os.environ)
     groups = [user[1]] if user else []
     if user:

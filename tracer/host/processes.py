@@ -19,7 +19,7 @@ def status(pid: int) -> dict[str, str]:
     """Empty if there is no such process."""
     try:
         lines = (PROC / str(pid) / "status").read_text(errors="backslashreplace").split("\n")
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return {}
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 

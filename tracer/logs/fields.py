@@ -37,7 +37,7 @@ def _from_json(block: bytes, wanted: dict[str, str]) -> pl.DataFrame:
         for number, line in enumerate(block.split(b"\n")):
             try:
                 orjson.loads(line.strip() or b"{}").keys()
-            except (orjson.JSONDecodeError, AttributeError):
+            except orjson.JSONDecodeError, AttributeError:
                 raise BadLineError(number, "is not a JSON object") from error
         raise BadLineError(0, "begins lines whose fields change shape") from error
     return rows.select(**{name: _field_at(path) for name, path in paths.items()})

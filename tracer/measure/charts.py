@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from tracer.arrays import runs, tables
-from tracer.arrays.spans import S
 from tracer.measure.evidence import Evidence
 from tracer.model.charts import Charts, Lanes, PeriodUse
 from tracer.model.limits import USUAL_PERIOD
@@ -55,7 +54,7 @@ def _worth_keeping(spans: Spans, is_sample: Column, most: int, evidence: Evidenc
     return np.unique(np.concatenate((order[: most // 3], longest_in_stretch, np.flatnonzero(is_sample))))
 
 
-def _thinned(kind: type[S], batches: Iterable[S], count: int, most: int, evidence: Evidence) -> S:
+def _thinned[S: Spans](kind: type[S], batches: Iterable[S], count: int, most: int, evidence: Evidence) -> S:
     kept, is_sample, chance = tables.empty(kind), np.zeros(0, bool), np.random.default_rng(1)
     for batch in batches:
         kept = tables.concat(kind, [kept, batch])

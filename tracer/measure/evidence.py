@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from functools import cached_property
 
 import numpy as np
@@ -98,7 +98,7 @@ class Evidence:
 
     def time_of_day(self, time: int) -> str:
         """In ISO 8601, to the millisecond."""
-        moment = datetime.fromtimestamp((self.header.wall_ns + time) / SECOND, timezone.utc)
+        moment = datetime.fromtimestamp((self.header.wall_ns + time) / SECOND, UTC)
         return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
     def path(self, group: int) -> str:

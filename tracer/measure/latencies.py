@@ -72,7 +72,7 @@ class Latencies:
     delayed: int  # how many were throttled at all
 
     @classmethod
-    def of(cls, requests: Requests, breakdown: Breakdown) -> "Latencies":
+    def of(cls, requests: Requests, breakdown: Breakdown) -> Latencies:
         latency, delays, sleeps, costs = requests.length, breakdown.delays, breakdown.sleeps, breakdown.costs
         buckets = bucket_of(latency)
         cells = [
@@ -86,7 +86,7 @@ class Latencies:
         return cls(tables.concat(Cells, cells), int(latency.max(initial=0)), int(np.count_nonzero(requests.throttled)))
 
     @classmethod
-    def together(cls, each: list["Latencies"]) -> "Latencies":
+    def together(cls, each: list[Latencies]) -> Latencies:
         cells = compacted(tables.concat(Cells, (one.cells for one in each)))
         return cls(cells, max((one.longest for one in each), default=0), sum(one.delayed for one in each))
 

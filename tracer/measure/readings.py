@@ -1,15 +1,12 @@
 """How fast the kernel's counters grew, from the readings that come with chunks."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from tracer.model.trace import Chunk
 from tracer.reconstruct.reconstruction import Step
 
-Key = TypeVar("Key")
 
-
-class Growth(Generic[Key]):
+class Growth[Key]:
     def __init__(self, counters_of: Callable[[Chunk], dict[Key, int]]) -> None:
         self._counters_of = counters_of
         self._readings: list[tuple[int, dict[Key, int]]] = []  # the first and the latest

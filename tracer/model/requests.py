@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tracer.model.table import Column, GroupSpans, Spans, Table
-
-Amount = TypeVar("Amount", covariant=True)
 
 PARTS = ("running", "throttled", "runqueue", "blocked")
 # A listener is one number: whether it is inner, above a Transport, above a port.
@@ -38,7 +36,7 @@ class Party(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parts(Generic[Amount]):
+class Parts[Amount]:
     """The four things that time is spent on: as times, as shares, or as columns of either."""
 
     running: Amount  # on a CPU

@@ -4,12 +4,11 @@ None means not measured or, for a limit, that there is none.
 """
 
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 from tracer.model.limits import PublishedQuota
 from tracer.model.requests import Parts
 
-Value = TypeVar("Value", covariant=True)
 Cause = Literal["running", "throttled", "runqueue", "blocked", "idle", "unknown"]
 PERCENTILES = ("p50", "p90", "p99", "max")
 SLEEPS = {
@@ -25,14 +24,14 @@ SLEEPS = {
 
 
 @dataclass(frozen=True)
-class UsualPercentiles(Generic[Value]):
+class UsualPercentiles[Value]:
     p50: Value
     p90: Value
     p99: Value
 
 
 @dataclass(frozen=True)
-class Percentiles(UsualPercentiles[Value]):
+class Percentiles[Value](UsualPercentiles[Value]):
     max: Value
 
     def named(self) -> dict[str, Value]:

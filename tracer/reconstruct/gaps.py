@@ -4,7 +4,7 @@ import numpy as np
 
 from tracer.arrays import tables
 from tracer.arrays.intervals import Intervals
-from tracer.arrays.spans import S, union
+from tracer.arrays.spans import union
 from tracer.model.table import Column, Spans
 from tracer.model.trace import Chunk
 
@@ -15,7 +15,7 @@ class Gaps:
     def __init__(self, spans: Spans) -> None:
         self.spans, self._intervals = spans, Intervals(spans)
 
-    def after(self, chunk: Chunk) -> "Gaps":
+    def after(self, chunk: Chunk) -> Gaps:
         if not chunk.gaps:
             return self
         reported = tables.from_rows(Spans, [(min(gap), max(gap)) for gap in chunk.gaps])
@@ -28,7 +28,7 @@ class Gaps:
     def is_whole(self, spans: Spans) -> Column:
         return np.equal(self.unseen(spans), 0)
 
-    def only_whole(self, spans: S) -> S:
+    def only_whole[S: Spans](self, spans: S) -> S:
         return tables.take(spans, self.is_whole(spans)) if len(self.spans) else spans
 
     def last_end(self, chunk: Chunk) -> int | None:

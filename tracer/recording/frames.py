@@ -3,11 +3,11 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 from enum import IntEnum
 from typing import Any, BinaryIO, NamedTuple
 
 import orjson
-import zstandard
 
 MAGIC = b"CGTRACE\n"
 SYNC = b"\xc6\x7a\x0c"
@@ -32,7 +32,7 @@ class DamageError(ValueError):
 
 
 # What decoding raises for a payload that has the right checksum and the wrong content.
-DAMAGE = (ValueError, KeyError, TypeError, zstandard.ZstdError)
+DAMAGE = (ValueError, KeyError, TypeError, zstd.ZstdError)
 
 
 class Frame(NamedTuple):
@@ -49,13 +49,13 @@ def framed(payload: bytes, kind: Kind = Kind.PLAIN) -> bytes:
 def pack(meta: dict[str, Any], columns: bytes = b"") -> bytes:
     """A payload: JSON, then the bytes of the columns that it lists."""
     described = orjson.dumps(meta, option=orjson.OPT_NON_STR_KEYS)
-    return zstandard.compress(JSON_SIZE.pack(len(described)) + described + columns, QUICKEST)
+    return zstd.compress(JSON_SIZE.pack(len(described)) + described + columns, QUICKEST)
 
 
 def unpack(payload: bytes | None) -> tuple[dict[str, Any], memoryview]:
-    if not payload or not JSON_SIZE.size <= zstandard.frame_content_size(payload) <= LARGEST_FRAME:
+    if not payload or not JSON_SIZE.size <= (zstd.get_frame_info(payload).decompressed_size or 0) <= LARGEST_FRAME:
         raise DamageError
-    data = memoryview(zstandard.decompress(payload))
+    data = memoryview(zstd.ZstdDecompressor().decompress(payload))  # the first frame alone, whose size is known
     (length,), data = JSON_SIZE.unpack_from(data), data[JSON_SIZE.size :]
     if length > LARGEST_JSON or not isinstance(meta := orjson.loads(data[:length]), dict):
         raise DamageError

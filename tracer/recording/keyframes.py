@@ -11,6 +11,7 @@ import numpy as np
 from tracer.arrays import runs, tables
 from tracer.arrays.records import NO_RECORDS, merged
 from tracer.model.records import Descriptions, Groups, Records, RecordTable, Role, State, Switches
+from tracer.model.table import Table
 from tracer.model.trace import Chunk, Header
 from tracer.recording import columns, frames, schema
 from tracer.units import SECOND
@@ -29,7 +30,7 @@ class Keyframe:
         return frames.pack(schema.opening(header) | {"time": self.time, "paths": self.paths, "columns": layout}, data)
 
     @classmethod
-    def of(cls, payload: bytes | None) -> "Keyframe":
+    def of(cls, payload: bytes | None) -> Keyframe:
         meta, data = frames.unpack(payload)
         if not 0 <= (time := schema.checked(meta["time"], int)) <= schema.LONGEST_RECORDING:
             raise frames.DamageError
@@ -52,7 +53,7 @@ def _rows(table: RecordTable) -> list[dict[str, Any]]:
     return [dict(zip(named, row, strict=True)) for row in tables.rows(*named.values())]
 
 
-def _table(kind: type[tables.T], rows: list[dict[str, Any]]) -> tables.T:
+def _table[T: Table](kind: type[T], rows: list[dict[str, Any]]) -> T:
     rows = sorted(rows, key=lambda row: row["ts"])[-columns.MOST_ROWS :]
     return (
         kind(*(np.array([row[name] for row in rows]) for name in tables.column_types(kind)))

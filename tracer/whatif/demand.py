@@ -10,7 +10,7 @@ import numpy as np
 from tracer.arrays import runs, tables
 from tracer.arrays.intervals import Intervals
 from tracer.arrays.journal import Page, ThreadEvents, at
-from tracer.arrays.spans import S, union
+from tracer.arrays.spans import union
 from tracer.errors import CgtraceError
 from tracer.measure.evidence import Evidence
 from tracer.model.requests import INNER, Ending, Requests
@@ -89,7 +89,7 @@ class _Clock:
         skipped: Column = self._skipped[self._sample.window_of(times)]
         return skipped
 
-    def moved(self, spans: S) -> S:
+    def moved[S: Spans](self, spans: S) -> S:
         by = self.skipped_by(spans.start)
         return replace(spans, start=spans.start - by, end=spans.end - by)
 

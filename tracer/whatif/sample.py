@@ -7,7 +7,7 @@ Lund and Thorup.
 
 import random
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,6 @@ MOST_PERIODS, MOST_REQUESTS, MOST_RUNS = 900, 60_000, 400_000
 SHORTEST_WINDOW, LONGEST_WINDOW = 1 / 30, 1 / 3  # as shares of that
 QUIET_IMPORTANCE = 0.05  # of a window with no throttle, where one that is throttled throughout has 1 more
 FEW_REQUESTS = 1000  # in a step; so few are quicker to keep than to sort out
-ByRequest = TypeVar("ByRequest", Amounts, OwnSleeps)
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,13 @@ class Served(NamedTuple):
     costs: Amounts
     sleeps: OwnSleeps
 
-    def only(self, is_wanted: Column) -> "Served":
+    def only(self, is_wanted: Column) -> Served:
         return self.given_to(tables.take(self.requests, is_wanted), np.where(is_wanted, np.cumsum(is_wanted) - 1, -1))
 
-    def given_to(self, requests: Requests, rows: Column) -> "Served":
+    def given_to(self, requests: Requests, rows: Column) -> Served:
         """`rows` has, for each request here, the one of those that gets its costs and its sleep, or -1."""
 
-        def renumbered(table: ByRequest) -> ByRequest:
+        def renumbered[T: (Amounts, OwnSleeps)](table: T) -> T:
             table = tables.take(table, rows[table.request] >= 0)
             return replace(table, request=rows[table.request])
 

@@ -15,7 +15,7 @@ class Work:
     levels: Column
 
     @classmethod
-    def of(cls, spans: Spans, costs: Column) -> "Work":
+    def of(cls, spans: Spans, costs: Column) -> Work:
         """Each cost is spread evenly over its span."""
         edges, rates = np.concatenate(([0], spans.start, spans.end)).astype(float), costs / np.maximum(spans.length, 1)
         order = np.argsort(edges, kind="stable")

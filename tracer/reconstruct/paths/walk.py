@@ -68,7 +68,7 @@ class Walk:
             self._earliest = np.where(is_inside, further, self._earliest)
             self._steps += is_inside.astype(np.int64) << level
 
-    def of(self, rows: Column) -> "Walk":
+    def of(self, rows: Column) -> Walk:
         return Walk(tables.take(self.turns, rows), self._trails)
 
     def until(self, rows: Column, times: Column) -> Turns:

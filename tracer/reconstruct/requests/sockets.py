@@ -37,7 +37,8 @@ def operations_of(records: Records) -> Operations:
     order = np.argsort(np.append(reads.ts, sends.ts), kind="stable")
 
     def merged(of_reads: Column, of_sends: Column) -> Column:
-        return np.concatenate((of_reads, of_sends))[order]
+        both: Column = np.concatenate((of_reads, of_sends))[order]
+        return both
 
     ts = merged(reads.ts, sends.ts)
     operations = Operations(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ SERIES_BATCH = 5000
 
 
 def origin_time(header: Header) -> str:
-    whole = datetime.fromtimestamp(header.wall_ns // SECOND, timezone.utc)
+    whole = datetime.fromtimestamp(header.wall_ns // SECOND, UTC)
     return f"{whole:%Y-%m-%dT%H:%M:%S}.{header.wall_ns % SECOND:09}Z"
 
 

@@ -35,7 +35,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     lines = []
     for name, *figures in cells:
         fitted = name if len(name) <= widths[0] else "…" + name[1 - widths[0] :]
-        lines.append("  ".join([fitted.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip())
+        lines.append("  ".join([fitted.ljust(widths[0]), *map(str.rjust, figures, widths[1:], strict=True)]).rstrip())
     return [click.style(lines[0], dim=True), *lines[1:]]
 
 
