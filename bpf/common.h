@@ -3,7 +3,8 @@
 #pragma once
 
 #define ONLY_ENTRY(map) ({ u32 zero_ = 0; LOOKUP(map, &zero_); })
-#define ADD(counter, amount) ((void)__sync_fetch_and_add(&(counter), amount))
+/* Any stricter order compiles to an instruction of 5ca419f2864a ("bpf: Add BPF_FETCH field / ..."), 5.12. */
+#define ADD(counter, amount) ((void)__atomic_fetch_add(&(counter), amount, __ATOMIC_RELAXED))
 #define BARRIER() asm volatile("" ::: "memory")
 #define BARRIER_ON(value) asm volatile("" : "+r"(value))
 
