@@ -117,7 +117,8 @@ def test_function_hooks_that_are_off_cost_only_the_requests_that_need_them(lab):
 def test_top_covers_the_whole_host(lab):
     group = lab.cgroup(20)
     lab.hog(group)
-    assert cgtrace("top", "--duration", "2s").stdout.splitlines()[2].startswith(group.path)
+    shown = cgtrace("top", "--duration", "2s", env=os.environ | {"COLUMNS": "120"}).stdout
+    assert shown.splitlines()[2].startswith(group.path)
 
 
 @pytest.mark.bcc

@@ -1,6 +1,5 @@
 """Servers that listen, read or send in less usual ways, against the client's own timings."""
 
-import socket
 import time
 from statistics import median
 
@@ -10,6 +9,7 @@ from tests import client
 from tests.kernel.checks import assert_matches_client, latencies
 from tests.lab import MS
 
+MPTCP = 262
 pytestmark = pytest.mark.kernel
 EVERYWHERE = [pytest.mark.guest, pytest.mark.arm64]
 WITH_BCC = [*EVERYWHERE, pytest.mark.bcc]
@@ -28,7 +28,7 @@ KINDS = [
 
 def start(lab, group, host, options, kind="thread_each"):
     server = lab.server(group, kind, *options, host=str(lab.directory / "socket") if host == "unix" else host)
-    server.protocol = socket.IPPROTO_MPTCP if "--mptcp" in options else 0
+    server.protocol = MPTCP if "--mptcp" in options else 0
     return server
 
 

@@ -8,10 +8,12 @@ import os
 import queue
 import selectors
 import socket
+import tempfile
 import threading
 import time
 from functools import cache
 
+MPTCP = 262  # portable builds of Python have no name for it
 BLOCK = bytes(20_000)  # hashing this releases the GIL, so threads really run in parallel
 
 
@@ -76,7 +78,7 @@ def answer(connection, request):
     if not OPTIONS.sendfile:
         connection.sendall(reply)
         return
-    with open(os.memfd_create("reply"), "wb", buffering=0) as file:  # noqa: PTH123
+    with tempfile.TemporaryFile(buffering=0) as file:
         os.sendfile(connection.fileno(), file.fileno(), 0, file.write(reply))
 
 
@@ -191,7 +193,7 @@ if __name__ == "__main__":
     listening = socket.socket(
         family_of(OPTIONS.host),
         socket.SOCK_DGRAM if OPTIONS.kind == "datagrams" else socket.SOCK_STREAM,
-        socket.IPPROTO_MPTCP if OPTIONS.mptcp else 0,
+        MPTCP if OPTIONS.mptcp else 0,
     )
     listening.bind(OPTIONS.host if is_unix else (OPTIONS.host, OPTIONS.port))
     if OPTIONS.kind != "datagrams":

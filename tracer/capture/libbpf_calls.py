@@ -18,6 +18,7 @@ FIRST_OWN_ERROR = 4000  # __LIBBPF_ERRNO__START
 
 ffi = FFI()
 ffi.cdef("""
+int memfd_create(const char *, unsigned int);
     struct bpf_object_open_opts {
         size_t sz; char *object_name; bool relaxed_maps; char *pin_root_path; uint32_t unused;
         char *kconfig; char *btf_custom_path;
@@ -98,7 +99,9 @@ class Libbpf(ExitStack):
             library.libbpf_set_print(ffi.NULL)
 
     def _in_memory(self, data: bytes) -> Path:
-        descriptor = os.memfd_create("cgtrace")
+        descriptor = libc.memfd_create(b"cgtrace", 0)  # portable builds of Python, such as uv's, lack os.memfd_create
+        if descriptor < 0:
+            raise OSError(ffi.errno, os.strerror(ffi.errno), "memfd_create")
         self.callback(os.close, descriptor)
         path = Path(f"/proc/self/fd/{descriptor}")
         path.write_bytes(data)

@@ -92,12 +92,14 @@ class Replay:
         load, count = self.load, self._demand.duration // period + 3
         if count > MOST_PERIODS:
             raise CgtraceError(f"whatif replays at most {MOST_PERIODS:,} periods; narrow it with --from and --to")
-        quota, burst, phase, overrun = np.array([astuple(each) for each in scenarios], float).T
-        refills = phase % period + period * np.arange(-1, count)[:, None]
+        columns: list[Column] = list(np.array([astuple(each) for each in scenarios], float).T)
+        quota, burst, phase, overrun = columns
+        starts: Column = period * np.arange(-1, count)[:, None]
+        refills: Column = phase % period + starts
         served, speeds, dry_at = np.zeros(refills.shape), np.ones(refills.shape), refills + period
         done, pool, offsets = np.zeros((2, len(scenarios))), quota + burst, np.linspace(0, period, STEPS + 1)
         phases, place = np.unique(phase % period, return_inverse=True)
-        times = (phases + period * np.arange(-1, count)[:, None])[:, :, None] + offsets
+        times: Column = (phases + starts)[:, :, None] + offsets
         asked = np.stack((load.work.at(times), load.background.at(times)), 1)  # by period, kind, phase and step
         for index, refill in enumerate(refills[:-1]):
             wanted = asked[index][:, place] - done[:, :, None]
