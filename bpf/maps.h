@@ -5,12 +5,13 @@
 enum {
 	QUEUE_SLOTS = 256,
 	RECENT_HOLDERS = 32,
+	FRAME_HEADER_SIZE = 9,
 	TID_BITS = 24,
 	TID_MASK = (1 << TID_BITS) - 1,
 };
 
 /* What net/messages.h finds besides the flags that are recorded. */
-enum { MESSAGE_STATUS_LINE = 64, MESSAGE_INTERIM = 128 };
+enum { MESSAGE_STATUS_LINE = 1 << 16, MESSAGE_INTERIM = 1 << 17 };
 
 /* How a system call names the bytes that it reads or sends. */
 enum { BUFFER_UNKNOWN, BUFFER_PLAIN, BUFFER_VECTOR, BUFFER_MESSAGE };
@@ -96,9 +97,34 @@ struct conversation {
 	u8 looks; /* at messages that were of none */
 	u8 is_greeting; /* still in the handshake or login */
 	u8 has_replied;
-	u8 has_finished; /* this and the next two are for TLS */
+	u8 was_seen; /* some message could be looked at */
+	u8 was_read; /* the last one */
+	u8 is_multiplexed; /* HTTP/2 whose frames cannot be followed */
+	u8 losses[2]; /* HTTP/2: the sends, and the reads, in a row whose frames were not found */
+	u8 has_finished; /* this and the rest are for TLS */
 	u8 may_hold_request;
 	u8 alert_follows;
+	u8 offers;
+};
+
+/* A place in the buffer of a read or a send, which may be in several pieces. */
+struct cursor {
+	u64 address;
+	u64 vector; /* the next struct iovec */
+	u32 in_piece; /* bytes from here on */
+	u32 in_message;
+	u32 position; /* TCP's sequence number */
+};
+
+/* One direction of an HTTP/2 connection. */
+struct framing {
+	struct cursor at;
+	struct frame_record record; /* of the frame that `at` is in */
+	u8 header[2 * FRAME_HEADER_SIZE]; /* the verifier allows for the longest read at the last place */
+	u8 held; /* bytes of a header that is not yet whole */
+	u8 is_in_step;
+	u32 left; /* of the payload */
+	u32 frames; /* since they were last sought */
 };
 
 struct socket_state {

@@ -34,6 +34,8 @@ enum {
 	KIND_REMOVAL = 17,
 	KIND_OUTSIDER = 18,
 	KIND_PEER = 19,
+	KIND_PACKET = 20,
+	KIND_FRAME = 21,
 };
 
 /* What a thread does after a switch, or is doing when first seen. */
@@ -93,6 +95,17 @@ enum {
 	MESSAGE_HANDSHAKE = 4,
 	MESSAGE_UPKEEP = 8,
 	MESSAGE_TOO_LATE = 16,
+	MESSAGE_FRAMED = 32,
+	MESSAGE_FRAMES_LOST = 64,
+	MESSAGE_MULTIPLEXED = 128,
+	MESSAGE_SEALED = 256,
+};
+
+/* HTTP/2's own numbers. */
+enum {
+	FRAME_DATA = 0,
+	FRAME_HEADERS = 1,
+	FRAME_RESET = 3,
 };
 
 /* `prev` or `next` is 0 where that thread is not watched. With a `state` but no `prev`, that left in an earlier record. */
@@ -196,8 +209,8 @@ struct read_record {
 	u32 tid;
 	u16 bytes; /* saturates; 0 for an unseen read or a greeted connection, whose `ts` is that of the answer */
 	u16 left; /* datagrams still queued; on a stream, later messages read with the first */
-	u64 unread : 56; /* since the data arrived; 0 if that was not seen */
-	u64 flags : 8;
+	u64 unread : 48; /* since the data arrived; 0 if that was not seen */
+	u64 flags : 16;
 };
 
 struct send_record {
@@ -208,8 +221,34 @@ struct send_record {
 	u32 socket;
 	u32 tid;
 	u32 bytes;
-	u64 late : 56; /* how long ago the last byte really left */
-	u64 flags : 8;
+	u64 late : 48; /* how long ago the last byte really left */
+	u64 flags : 16;
+};
+
+/* Data arrives on a TCP connection that is, or may yet turn out to be, HTTP/2. */
+struct packet_record {
+	u64 ts;
+	u8 kind;
+	u8 transport;
+	u16 port;
+	u32 socket;
+	u64 flags;
+	u32 position;
+	u32 bytes;
+};
+
+/* The read or send of the same time completes a frame of HTTP/2. */
+struct frame_record {
+	u64 ts;
+	u8 kind;
+	u8 type;
+	u8 is_read;
+	u8 is_last;
+	u32 socket;
+	u32 stream;
+	u32 tid;
+	u32 position;
+	u32 bytes;
 };
 
 /* A thread reads another service's reply. */

@@ -17,7 +17,8 @@
 #include "net/table.h"
 #include "net/kinds.h"
 #include "net/tiers.h"
-#define message_flags(...) 0
+#include "net/conversation.h"
+#define message_flags(ctx, sk, state, ...) (give_up_soon(&(state)->talk), doubt_of(state))
 #include "net/calls.h"
 #include "net/arrivals.h"
 #include "net/sockets.h"

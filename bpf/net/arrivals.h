@@ -27,6 +27,24 @@ INLINE void report_drops(void *ctx, struct sock *sk, struct socket_state *state,
 	state->was_full = LOAD(sk, sk_ack_backlog) >= LOAD(sk, sk_max_ack_backlog);
 }
 
+/* Requests share an HTTP/2 connection, so each needs the time of its own bytes. */
+INLINE void report_packet(void *ctx, struct sock *sk, struct socket_state *state, u32 start, u32 end, u64 now)
+{
+	struct packet_record record = {
+		.ts = now,
+		.kind = KIND_PACKET,
+		.transport = SOCKET_TCP,
+		.port = local_port(sk, SOCKET_TCP),
+		.socket = state->id,
+		.flags = state->is_inner * MESSAGE_INNER | (state->talk.protocol == SPEAKS_HTTP2) * MESSAGE_FRAMED,
+		.position = start,
+		.bytes = end - start,
+	};
+
+	if (state->is_recorded && end != start)
+		emit(ctx, &record);
+}
+
 /* So that one that is never read is known too. */
 INLINE void report_arrival(void *ctx, struct sock *sk, struct socket_state *state, u8 transport, u64 now)
 {
@@ -101,12 +119,17 @@ INLINE void on_tcp_data(void *ctx, struct sock *sk, struct socket_state *state)
 	/* The end of a connection takes a sequence number, but is no data. */
 	if (LOAD(sk, __sk_common.skc_state) != IS_CONNECTED && received - LOAD(tcp, copied_seq) == 1)
 		return;
-	if (!state->arrived_at || tcp_has_passed(tcp, state->sequence)) {
+	bool is_first = !state->arrived_at || tcp_has_passed(tcp, state->sequence);
+	u8 protocol = state->talk.protocol;
+
+	if (is_first)
 		note_first_unread(state, now, LOAD(tcp, write_seq), received);
-		report_arrival(ctx, sk, state, SOCKET_TCP, now);
-	} else {
+	else
 		note_later_arrival(state, received - state->last_sequence, now);
-	}
+	if (protocol == SPEAKS_HTTP2 || (protocol == SPEAKS_UNKNOWN && !is_first))
+		report_packet(ctx, sk, state, state->last_sequence ?: LOAD(tcp, copied_seq), received, now);
+	else if (is_first)
+		report_arrival(ctx, sk, state, SOCKET_TCP, now);
 	state->last_sequence = received;
 }
 

@@ -1,65 +1,19 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Tells handshakes, heartbeats and goodbyes from requests, by a few bytes of what the target has just read or sent.
- * Those bytes go no further than this file: only flags leave it.
+ * Only flags come of those bytes.
  */
 #pragma once
 
 enum {
-	SPEAKS_UNKNOWN,
-	SPEAKS_OTHER, /* nothing more is looked at */
-	SPEAKS_HTTP,
-	SPEAKS_TLS,
-	SPEAKS_POSTGRES,
-	SPEAKS_MYSQL,
-	SPEAKS_WEBSOCKET,
-};
-
-enum {
-	LOOKS = 3, /* messages, after which a connection is taken for no protocol known here */
+	MOST_LOSSES = 250, /* messages in a row whose frames were not found, after which they are no longer sought */
 	LONGEST_UPKEEP = 96, /* a TLS alert under a CBC cipher */
 	LONGEST_INTERIM = 1024,
-	TLS_HEADER = 5,
-	TLS_CHANGE_CIPHER = 20,
-	TLS_ALERT = 21,
-	TLS_HANDSHAKE = 22,
-	TLS_DATA = 23,
-	TLS_13_ALERT_SIZE = 19, /* it passes for data: two bytes, their type and a tag */
 	WEBSOCKET_LAST = 0x80, /* this and the next two are in a frame's first byte (RFC 6455) */
 	WEBSOCKET_COMPRESSED = 0x40,
 	WEBSOCKET_CONTROL = 0x08, /* close, ping or pong */
 	WEBSOCKET_MASKED = 0x80, /* in the second, with the length; all that a client sends is */
 };
-
-struct message {
-	u64 buffer;
-	u32 size;
-	union {
-		u8 bytes[12];
-		u32 words[3];
-	} head; /* zeros past its end */
-};
-
-#define TEXT(a, b, c, d) ((u32)(a) | (b) << 8 | (c) << 16 | (u32)(d) << 24)
-
-INLINE bool look_at(struct message *message)
-{
-	u64 argument = 0;
-	u8 form = buffer_argument(&argument);
-
-	/* msg_iov is the third word of a struct msghdr, and the address is the first of a struct iovec. */
-	if (form == BUFFER_MESSAGE)
-		bpf_probe_read_user(&argument, sizeof(argument), (void *)(argument + 16));
-	if (form == BUFFER_MESSAGE || form == BUFFER_VECTOR)
-		bpf_probe_read_user(&argument, sizeof(argument), (void *)argument);
-	u64 size = message->size;
-
-	message->buffer = argument;
-	BARRIER_ON(size);
-	if (size > sizeof(message->head))
-		size = sizeof(message->head);
-	return form != BUFFER_UNKNOWN && !bpf_probe_read_user(&message->head, size, (void *)argument);
-}
 
 INLINE bool is_http_method(u32 word)
 {
@@ -87,6 +41,7 @@ INLINE void recognise(struct conversation *talk, struct message *message, bool i
 	} else if (bytes[0] >= TLS_CHANGE_CIPHER && bytes[0] <= TLS_DATA && bytes[1] == 3 && bytes[2] <= 4) {
 		talk->protocol = SPEAKS_TLS;
 		talk->is_greeting = bytes[0] == TLS_HANDSHAKE && is_read;
+		talk->offers = OFFERS_UNSEEN;
 	} else if (is_read && !bytes[0] && !bytes[1] && (second << 8 == TEXT(0, 0, 3, 0) || second << 16 == TEXT(0, 0, 4, 210))) {
 		/* A length, then version 3 or the code of a request for encryption. */
 		talk->protocol = SPEAKS_POSTGRES;
@@ -97,65 +52,9 @@ INLINE void recognise(struct conversation *talk, struct message *message, bool i
 		talk->is_greeting = true;
 	} else if (is_websocket_frame(message, is_read)) {
 		talk->protocol = SPEAKS_WEBSOCKET;
-	} else if (++talk->looks >= LOOKS) {
-		talk->protocol = SPEAKS_OTHER;
+	} else {
+		give_up_soon(talk);
 	}
-}
-
-/* OpenSSL reads a record's header and its body apart. */
-INLINE bool ends_with_record(struct message *message, u8 type, u8 size)
-{
-	u8 header[TLS_HEADER] = {};
-
-	if (message->size < size + TLS_HEADER)
-		return message->size == size;
-	bpf_probe_read_user(header, sizeof(header), (void *)(message->buffer + message->size - size - TLS_HEADER));
-	return header[0] == type && header[1] == 3 && !header[3] && header[4] == size;
-}
-
-/* Finished is encrypted, but its size follows from the hash in TLS 1.3 (RFC 8446) and from the cipher in 1.2. */
-INLINE bool ends_with_finished(struct message *message)
-{
-	return ends_with_record(message, TLS_DATA, 53) || ends_with_record(message, TLS_DATA, 69) ||
-	       ends_with_record(message, TLS_HANDSHAKE, 40) || ends_with_record(message, TLS_HANDSHAKE, 32);
-}
-
-/* Session tickets pass for data too, so all that is sent before a request has been read is handshake. */
-INLINE u8 in_tls_handshake(struct conversation *talk, struct message *message, bool is_read)
-{
-	u8 type = message->head.bytes[0];
-
-	if (is_read) {
-		bool is_finished = talk->has_replied && !talk->has_finished && ends_with_finished(message);
-
-		talk->has_finished |= is_finished;
-		talk->may_hold_request = talk->has_replied && !is_finished;
-		return is_finished ? MESSAGE_HANDSHAKE : 0;
-	}
-	talk->has_replied = true;
-	talk->is_greeting = !talk->may_hold_request || type == TLS_HANDSHAKE || type == TLS_CHANGE_CIPHER;
-	if (talk->is_greeting)
-		talk->may_hold_request = false;
-	return talk->is_greeting ? MESSAGE_HANDSHAKE : 0;
-}
-
-INLINE bool is_tls_alert(struct message *message)
-{
-	u8 *bytes = message->head.bytes;
-
-	return bytes[1] == 3 && bytes[2] <= 4 && !bytes[3] &&
-	       (message->size == TLS_HEADER || message->size == TLS_HEADER + bytes[4]) &&
-	       (bytes[0] == TLS_ALERT || (bytes[0] == TLS_DATA && bytes[4] == TLS_13_ALERT_SIZE));
-}
-
-INLINE u8 in_tls(struct conversation *talk, struct message *message, bool is_read)
-{
-	bool is_alert = is_tls_alert(message), is_its_body = is_read && talk->alert_follows;
-
-	talk->alert_follows = is_read && is_alert && message->size == TLS_HEADER;
-	if (is_alert || is_its_body)
-		return MESSAGE_UPKEEP;
-	return talk->is_greeting ? in_tls_handshake(talk, message, is_read) : 0;
 }
 
 /* The login lasts until the client's first message that is not part of one. */
@@ -191,19 +90,24 @@ INLINE u8 in_mysql(struct conversation *talk, struct message *message, bool is_r
 }
 
 /* Socket.IO's heartbeats are text frames of one byte. */
-INLINE u8 in_websocket(struct message *message, bool is_read)
+INLINE u8 in_websocket(struct conversation *talk, struct message *message, bool is_read)
 {
 	bool is_upkeep = message->head.bytes[0] & WEBSOCKET_CONTROL || (message->head.bytes[1] & ~WEBSOCKET_MASKED) == 1;
 
+	if (is_read && talk->is_greeting) {
+		/* The upgrade was to HTTP/2 instead, and its first request lies half in each protocol. */
+		talk->is_multiplexed = is_preface(message->head.bytes);
+		talk->is_greeting = false;
+	}
 	return is_upkeep && is_websocket_frame(message, is_read) ? MESSAGE_UPKEEP : 0;
 }
 
-INLINE u8 in_http(struct conversation *talk, struct message *message, bool is_read)
+INLINE u32 in_http(struct conversation *talk, struct message *message, bool is_read)
 {
 	if (is_read || message->head.words[0] != TEXT('H', 'T', 'T', 'P'))
 		return 0;
 	if (message->head.words[2] == TEXT(' ', '1', '0', '1'))
-		talk->protocol = SPEAKS_WEBSOCKET;
+		*talk = (struct conversation){ .protocol = SPEAKS_WEBSOCKET, .is_greeting = true, .was_seen = true };
 	else if (message->head.bytes[9] == '1')
 		return MESSAGE_INTERIM;
 	/* This one may be sent to a connection that asked nothing. */
@@ -216,10 +120,10 @@ INLINE bool is_worth_a_look(struct conversation *talk, u32 size, bool is_read)
 		return true;
 	if (talk->protocol == SPEAKS_HTTP)
 		return !is_read && size <= LONGEST_INTERIM;
-	return talk->protocol != SPEAKS_OTHER && size <= LONGEST_UPKEEP;
+	return talk->protocol != SPEAKS_OTHER && talk->protocol != SPEAKS_HTTP2 && size <= LONGEST_UPKEEP;
 }
 
-SHARED int look_into(u64 address, u32 size, u32 is_read, u32 is_opening)
+SHARED int look_into(u64 address, u32 size, u32 is_read, u32 is_opening, u32 position)
 {
 	struct socket_state *state = LOOKUP(sockets, &address);
 	struct message message = { .size = size };
@@ -231,9 +135,15 @@ SHARED int look_into(u64 address, u32 size, u32 is_read, u32 is_opening)
 	if (!look_at(&message)) {
 		/* With kernel TLS or sendfile(), the rest of a handshake cannot be followed. */
 		talk->is_greeting = false;
-		if (talk->protocol == SPEAKS_UNKNOWN && ++talk->looks >= LOOKS)
-			talk->protocol = SPEAKS_OTHER;
+		give_up_soon(talk);
 		return 0;
+	}
+	talk->was_seen = true;
+	if (talk->protocol == SPEAKS_UNKNOWN && size >= FRAME_HEADER_SIZE && may_begin_frame(message.head.bytes, false) &&
+	    begins_with_frames(framing_key(state, is_read), size, position)) {
+		/* Only TCP's sequence numbers tell when each frame arrived. */
+		talk->is_multiplexed = state->transport != SOCKET_TCP;
+		talk->protocol = talk->is_multiplexed ? SPEAKS_OTHER : SPEAKS_HTTP2;
 	}
 	if (talk->protocol == SPEAKS_UNKNOWN)
 		recognise(talk, &message, is_read, is_opening);
@@ -242,16 +152,42 @@ SHARED int look_into(u64 address, u32 size, u32 is_read, u32 is_opening)
 	if (talk->protocol == SPEAKS_TLS)
 		return in_tls(talk, &message, is_read);
 	if (talk->protocol == SPEAKS_WEBSOCKET)
-		return in_websocket(&message, is_read);
+		return in_websocket(talk, &message, is_read);
 	if (talk->protocol == SPEAKS_POSTGRES)
 		return in_postgres(talk, &message, is_read);
 	return talk->protocol == SPEAKS_MYSQL ? in_mysql(talk, &message, is_read) : 0;
 }
 
-/* `is_opening` if the target has not used the connection before. */
-INLINE u8 message_flags(struct sock *sk, struct socket_state *state, u32 size, bool is_read, bool is_opening)
+INLINE u32 in_http2(void *ctx, struct sock *sk, struct socket_state *state, u32 size, bool is_read, u64 now)
 {
-	u8 flags = is_worth_a_look(&state->talk, size, is_read) ? look_into(address_of(sk), size, is_read, is_opening) : 0;
+	struct conversation *talk = &state->talk;
+	u8 *losses = &talk->losses[is_read];
 
-	return flags | (state->talk.protocol == SPEAKS_HTTP ? MESSAGE_HTTP : 0);
+	*losses = follow_frames(ctx, sk, state, size, is_read, now) ? 0 : *losses + 1;
+	if (*losses >= MOST_LOSSES) {
+		talk->protocol = SPEAKS_OTHER;
+		talk->is_multiplexed = true;
+	}
+	return MESSAGE_FRAMED | (*losses ? MESSAGE_FRAMES_LOST : 0);
+}
+
+/* `is_opening` if the target has not used the connection before. */
+INLINE u32 message_flags(void *ctx, struct sock *sk, struct socket_state *state, u32 size, bool is_read,
+			 bool is_opening, u64 now)
+{
+	struct conversation *talk = &state->talk;
+	u32 flags = 0;
+
+	if (is_worth_a_look(talk, size, is_read)) {
+		struct tcp_sock *tcp = state->transport == SOCKET_TCP ? AS_TCP(sk) : NULL;
+		u32 end = !tcp ? 0 : is_read ? LOAD(tcp, copied_seq) : LOAD(tcp, write_seq);
+
+		flags = look_into(address_of(sk), size, is_read, is_opening, end - size);
+	}
+	talk->was_read = is_read;
+	if (talk->protocol == SPEAKS_HTTP)
+		return flags | MESSAGE_HTTP;
+	if (talk->protocol == SPEAKS_HTTP2)
+		return in_http2(ctx, sk, state, size, is_read, now);
+	return flags | doubt_of(state);
 }

@@ -9,6 +9,8 @@ enum {
 	TRAFFIC_NOTICE_INTERVAL = 250000000, /* every chunk of a busy port gets one */
 };
 
+#define LONGEST_UNREAD ((1ULL << 48) - 1) /* three days */
+
 /* A connection that has been reported as closed must not come back as a new one. */
 INLINE struct socket_state *state_in_use(struct sock *sk, u8 transport)
 {
@@ -36,11 +38,12 @@ INLINE void adopt(struct sock *sk, struct socket_state *state, u8 transport, boo
 		claim_port(sk, transport);
 }
 
-INLINE u8 flags_of(struct sock *sk, struct socket_state *state, u8 transport, u32 bytes, bool is_read, bool is_opening)
+INLINE u32 flags_of(void *ctx, struct sock *sk, struct socket_state *state, u8 transport, u32 bytes, bool is_read,
+		    bool is_opening, u64 now)
 {
-	bool can_look = bytes && transport != SOCKET_UDP;
+	u32 flags = bytes && transport != SOCKET_UDP ? message_flags(ctx, sk, state, bytes, is_read, is_opening, now) : 0;
 
-	return tier_flag(sk, state, transport) | (can_look ? message_flags(sk, state, bytes, is_read, is_opening) : 0);
+	return flags | tier_flag(sk, state, transport);
 }
 
 INLINE void report_close(void *ctx, struct socket_state *state, bool may_send, bool has_unread)
@@ -62,6 +65,8 @@ INLINE void report_read(void *ctx, struct sock *sk, struct socket_state *state, 
 	adopt(sk, state, transport, false);
 	if (state->is_client)
 		return;
+	u32 flags = flags_of(ctx, sk, state, transport, bytes, true, false, now);
+	u64 unread = arrived_at && arrived_at < now ? now - arrived_at : 0;
 	struct read_record record = {
 		.ts = now,
 		.kind = KIND_READ,
@@ -71,8 +76,8 @@ INLINE void report_read(void *ctx, struct sock *sk, struct socket_state *state, 
 		.tid = bpf_get_current_pid_tgid(),
 		.bytes = bytes > 0xffff ? 0xffff : bytes,
 		.left = state->later_messages,
-		.unread = arrived_at && arrived_at < now ? now - arrived_at : 0,
-		.flags = flags_of(sk, state, transport, bytes, true, false),
+		.unread = unread < LONGEST_UNREAD ? unread : LONGEST_UNREAD,
+		.flags = flags,
 	};
 
 	if (transport == SOCKET_UDP) {
@@ -235,17 +240,17 @@ INLINE int on_send(void *ctx, struct sock *sk, int result, bool is_function_hook
 		report_close(ctx, state, true, false);
 	u64 now = bpf_ktime_get_ns();
 	bool is_opening = !state->inode;
-	/* Datagrams cannot be spliced. */
-	bool may_hide_read = transport != SOCKET_UDP || (is_function_hook && is_opening);
+	/* Neither datagrams nor frames are spliced. */
+	bool may_hide_read = transport == SOCKET_UDP ? is_function_hook && is_opening : state->talk.protocol != SPEAKS_HTTP2;
 	u64 arrived_at = may_hide_read ? unseen_read(sk, state, transport, bytes) : 0;
 
 	arrived_at = arrived_at ?: greeted_connection(sk, state, transport);
 	adopt(sk, state, transport, transport == SOCKET_UDP && !arrived_at);
-	u8 flags = flags_of(sk, state, transport, bytes, false, is_opening);
+	u32 flags = flags_of(ctx, sk, state, transport, bytes, false, is_opening, now);
 
 	if (!arrived_at && is_opening && flags & MESSAGE_STATUS_LINE)
 		arrived_at = LONG_AGO; /* it answers a request that was read before the trace */
-	if (arrived_at)
+	if (arrived_at && !(flags & MESSAGE_FRAMED))
 		report_read(ctx, sk, state, transport, 0, arrived_at, now);
 	struct send_record record = {
 		.ts = now,
@@ -256,7 +261,7 @@ INLINE int on_send(void *ctx, struct sock *sk, int result, bool is_function_hook
 		.tid = tid,
 		.bytes = bytes,
 		.late = time_since_last_byte(sk, transport, now),
-		.flags = (flags & ~MESSAGE_STATUS_LINE) | (!bytes || is_after_hang_up(sk, state, transport) ? MESSAGE_TOO_LATE : 0),
+		.flags = flags | (!bytes || is_after_hang_up(sk, state, transport) ? MESSAGE_TOO_LATE : 0),
 	};
 
 	if (!state->is_client && !(flags & (MESSAGE_INTERIM | MESSAGE_UPKEEP)))

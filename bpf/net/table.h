@@ -27,6 +27,17 @@ INLINE struct socket_state *known_socket(struct sock *sk)
 	return LOOKUP(sockets, &address);
 }
 
+/* A function of its own, since a program and all that it calls at once share 512 bytes of stack. */
+SHARED int add_socket(u64 address, u32 transport, u32 drops)
+{
+	struct socket_state fresh = { .id = new_socket_id(), .drops = drops, .transport = transport };
+
+	/* A full table drops its idlest socket, which holds nothing unread, so this hardly ever fails. */
+	if (UPDATE(sockets, &address, &fresh))
+		count_untracked();
+	return 0;
+}
+
 /* Only TCP tells of a close, so the entry may be left from another kind of socket at this address. */
 INLINE struct socket_state *state_of(struct sock *sk, u8 transport)
 {
@@ -34,11 +45,6 @@ INLINE struct socket_state *state_of(struct sock *sk, u8 transport)
 
 	if (state && state->transport == transport)
 		return state;
-	struct socket_state fresh = { .id = new_socket_id(), .drops = socket_drops(sk), .transport = transport };
-	u64 address = (u64)sk;
-
-	/* A full table drops its idlest socket, which holds nothing unread, so this hardly ever fails. */
-	if (UPDATE(sockets, &address, &fresh))
-		count_untracked();
-	return LOOKUP(sockets, &address);
+	add_socket(address_of(sk), transport, socket_drops(sk));
+	return known_socket(sk);
 }

@@ -6,7 +6,7 @@ from hatch_build import compile_bpf
 from tracer.arrays import tables
 from tracer.arrays.records import KINDS
 from tracer.capture.layouts import BIT_FIELDS, BPF_DIRECTORY, RECORDS, STRUCTS, C
-from tracer.model.records import Cause, Message, QueueFlag, Role, State, Transport
+from tracer.model.records import Cause, Frame, Message, QueueFlag, Role, State, Transport
 
 
 def test_python_and_c_agree_on_every_layout(tmp_path):
@@ -42,6 +42,7 @@ def test_the_model_has_every_field_that_the_probes_write():
         ("SOCKET_", Transport),
         ("CAUSE_", Cause),
         ("MESSAGE_", Message),
+        ("FRAME_", Frame),
     ],
 )
 def test_the_model_has_the_numbers_of_the_probes(prefix, numbers):

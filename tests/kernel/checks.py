@@ -1,8 +1,11 @@
 """Comparisons with independent truth."""
 
+from compression import zstd
+
 import pytest
 
 from tests.lab import MS, percentile
+from tracer.recording import frames
 
 
 def near(theirs):
@@ -24,6 +27,13 @@ def assert_matches_cpu_stat(traced, counted, tolerance, figure):
     assert counted > 100 * MS, "the limit did not bite"
     figure("against cpu.stat", f"{traced / counted - 1:+.4%}")
     assert traced == pytest.approx(counted, rel=tolerance)
+
+
+def stored_bytes(recording):
+    """All that a recording holds, uncompressed."""
+    with recording.file.open("rb") as stream:
+        found = frames.read_frames(stream, len(frames.MAGIC))
+        return b"".join(zstd.decompress(each.payload) for each in found if each.kind != frames.Kind.LOCATOR)
 
 
 def latencies(timings):

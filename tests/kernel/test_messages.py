@@ -10,11 +10,9 @@ from http.client import HTTPSConnection
 import pytest
 
 from tests import client, servers
-from tests.formats.editing import frames_of
-from tests.kernel.checks import assert_matches_client, near
+from tests.kernel.checks import assert_matches_client, near, stored_bytes
 from tests.lab import MS
 from tests.shapes import http_client, services
-from tracer.recording import frames
 
 pytestmark = pytest.mark.kernel
 
@@ -132,9 +130,7 @@ def test_a_recording_has_no_payload_and_no_address_of_a_client(lab):
         connection.connect(("127.0.0.1", server.port))
         connection.send(f"GET /{marker}?redis=1 HTTP/1.0\r\n\r\n".encode())
         assert connection.makefile().read().endswith("done")
-    stored = b"".join(
-        frames.zstd.decompress(each.payload) for each in frames_of(recording.file) if len(each.payload) > 8
-    )
+    stored = stored_bytes(recording)
     assert bytes([127, 0, 0, 1]) in stored
     assert not [
         each for each in (marker[:6].encode(), b"GET ", b"HTTP", b"EVAL", bytes([127, 77, 88, 99])) if each in stored

@@ -96,13 +96,8 @@ def test_nginx_workers_old_and_new_are_traced_through_the_idle_master(lab):
 
 @pytest.mark.parametrize(
     ("listen", "options"),
-    [
-        ("http2", ["-c", 2, "-m", 10, "-n", 300]),
-        ("http2", ["-c", 2, "-m", 100, "--rps", 100, "-D", 2]),
-        ("ssl http2", ["-c", 4, "-m", 4, "-n", 300]),
-        ("", ["--h1", "-c", 2, "-m", 10, "-n", 300]),
-    ],
-    ids=["HTTP/2", "HTTP/2 at a fixed rate", "HTTP/2 over TLS", "pipelined HTTP/1.1"],
+    [("ssl http2", ["-c", 4, "-m", 4, "-n", 300]), ("", ["--h1", "-c", 2, "-m", 10, "-n", 300])],
+    ids=["HTTP/2 over TLS", "pipelined HTTP/1.1"],
 )
 def test_multiplexed_traffic_gets_no_percentiles(lab, listen, options):
     group = lab.cgroup(10)
@@ -118,7 +113,7 @@ def test_multiplexed_traffic_gets_no_percentiles(lab, listen, options):
 
 def test_a_side_port_does_not_speak_for_a_multiplexed_one(lab):
     group = lab.cgroup()
-    server, side = servers.nginx(lab, group, listen="http2"), lab.server(group)
+    server, side = servers.nginx(lab, group, listen="ssl http2"), lab.server(group)
     with lab.recording("--cgroup", group.path) as recording:
         client.back_to_back(side.address, ["sleep 5"] * 2)
         group.limit(20)

@@ -7,7 +7,16 @@ from tests.shapes.shapes import SHAPES
 from tests.shapes.trial import run_command, try_out
 
 pytestmark = pytest.mark.kernel
-QUICK = ("haproxy, then GUNICORN", "REDIS", "PHP-FPM", "HTTP.SERVER", "GO, Sleep", "POSTGRESQL", "busy with its own")
+QUICK = (
+    "haproxy, then GUNICORN",
+    "REDIS",
+    "PHP-FPM",
+    "HTTP.SERVER",
+    "GO, Sleep",
+    "POSTGRESQL",
+    "busy with its own",
+    "GRPC-JS",
+)
 
 
 @pytest.mark.parametrize("name", [name for name in SHAPES if any(part in name for part in QUICK)])

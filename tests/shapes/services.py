@@ -20,9 +20,10 @@ defaults
     timeout client 60s
     timeout server 60s
 listen web
-    bind 127.0.0.1:{port}
-    server app 127.0.0.1:{upstream}
+    bind 127.0.0.1:{port} {protocol}
+    server app 127.0.0.1:{upstream} {protocol}
 """
+HAPROXY_LOG = "    log stdout format raw local0\n    option httplog\n"
 NGINX = """
 daemon off; user root; master_process off; pid front.pid;
 events {{ }}
@@ -48,6 +49,7 @@ for ($until = used() + $_GET["burn"]; used() < $until;) md5(str_repeat("x", 1000
 header("Content-Length: 4");
 echo "done";
 """
+CACHE = Path(__file__).parents[2] / ".cache"
 QUIET = {"stderr": subprocess.DEVNULL}
 
 
@@ -96,6 +98,15 @@ def node(lab, cgroup):
     return announcing(lab, cgroup, "node", PROGRAMS / "web.js")
 
 
+def grpcio(lab, cgroup):
+    return announcing(lab, cgroup, sys.executable, PROGRAMS / "grpc_server.py")
+
+
+def grpc_js(lab, cgroup, *keys):
+    modules = f"NODE_PATH={CACHE / 'node/node_modules'}"
+    return announcing(lab, cgroup, "env", modules, "node", PROGRAMS / "grpc_server.js", *keys)
+
+
 def jvm(lab, cgroup):
     return announcing(lab, cgroup, "java", "-Dsun.net.httpserver.nodelay=true", PROGRAMS / "Web.java")
 
@@ -105,17 +116,16 @@ def go(lab, cgroup, *options):
 
 
 def built(directory, source):
-    cache = Path(__file__).parents[2] / ".cache" / "go"
-    settings = os.environ | {"GOCACHE": str(cache), "CGO_ENABLED": "0"}
+    settings = os.environ | {"GOCACHE": str(CACHE / "go"), "CGO_ENABLED": "0"}
     run("go", "build", "-o", program := directory / Path(source).stem, PROGRAMS / source, env=settings)
     return program
 
 
-def haproxy(lab, cgroup, upstream):
+def haproxy(lab, cgroup, upstream, protocol="", log=None):
     needs("haproxy")
     port, settings = free_port(), lab.directory / "haproxy.cfg"
-    settings.write_text(HAPROXY.format(port=port, upstream=upstream.port))
-    return listening(lab.spawn(["haproxy", "-db", "-f", settings], cgroup, **QUIET), port)
+    settings.write_text(HAPROXY.format(port=port, upstream=upstream.port, protocol=protocol) + HAPROXY_LOG * bool(log))
+    return listening(lab.spawn(["haproxy", "-db", "-f", settings], cgroup, stdout=log, **QUIET), port)
 
 
 def front(lab, cgroup, passing):

@@ -3,9 +3,13 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tests import servers
+from tests.shapes import http2_client, http_client
 from tests.shapes import services as run
+
+GRPC = partial(http2_client.on_schedule, is_grpc=True)
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Shape:
     has_timers: bool = False  # of its runtime's own
     piles_up: bool = False  # its requests also wait for one another's sleeps, which only a replay can count
     steady: tuple[str, int] | None = None  # another path, and its rate
+    client: Callable = http_client.on_schedule
 
     def arrivals(self, seconds, seed, speed):
         chance = random.Random(seed)
@@ -66,5 +71,13 @@ SHAPES = {
         ),
         *(("/?burn=3",), 10, 6),
         steady=("/static", 500),
+    ),
+    "GRPCIO, a pool of threads on one channel": Shape(
+        lambda lab, limited, _: run.grpcio(lab, limited), ("/?burn=3",), 10, 6, client=GRPC
+    ),
+    "haproxy, then GRPC-JS, HTTP/2 on both sides": Shape(
+        lambda lab, limited, other: run.haproxy(lab, other, run.grpc_js(lab, limited), "proto h2"),
+        *(("/?burn=3",), 10, 6),
+        client=GRPC,
     ),
 }

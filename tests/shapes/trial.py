@@ -9,7 +9,6 @@ from statistics import median
 
 from tests.kernel.checks import near
 from tests.lab import MS, percentile
-from tests.shapes import http_client
 
 POINTS = 0.15  # how far the throttled share may lie from the saving
 SEED, RERUNS = 1, 3
@@ -127,10 +126,10 @@ def try_out(lab, shape, seconds, seed=SEED, speed=1):
     limited, other = lab.cgroup(parent=pod), lab.cgroup(parent=pod)
     server, arrivals = shape.start(lab, limited, other), shape.arrivals(seconds, seed, speed)
     for warming in ([(0, shape.paths[0])], [(number / 200, shape.paths[-1]) for number in range(60)]):
-        http_client.on_schedule(server.port, warming)
+        shape.client(server.port, warming)
 
     def load():
-        return http_client.on_schedule(server.port, arrivals)
+        return shape.client(server.port, arrivals)
 
     before, lifted = _cpu_seconds(limited), load()
     quota_ms = max(round((_cpu_seconds(limited) - before) / seconds * 100 / shape.use, 1), SHORTEST_QUOTA_MS)

@@ -19,6 +19,7 @@ class Probes:
         self._world, self._era = world, era
         self.rows = defaultdict(list)  # by kind of record
         self._sent_at = {}
+        self._read_at = {}
 
     @property
     def _now(self):
@@ -133,6 +134,7 @@ class Probes:
 
     def read(self, thread, request):
         time = self._now + (self._sent_at.get(thread) == self._now)  # a real clock moves between the two calls
+        self._read_at[thread] = time
         if request.port.transport == Transport.UDP:
             arrival = {"left": len(request.port.items)}
         else:
@@ -144,7 +146,8 @@ class Probes:
         self._emit("send", tid=thread.tid, bytes=size, **self._on(request, Message.TOO_LATE * bool(request.given_up)))
 
     def reply(self, thread):
-        times = {"length": thread.replied_at - thread.asked_at, "unread": self._now - thread.replied_at}
+        asked_at = thread.asked_at + (self._read_at.get(thread) == thread.asked_at + 1)
+        times = {"length": thread.replied_at - asked_at, "unread": self._now - thread.replied_at}
         self._emit(
             "call", tid=thread.tid, caller=thread.tid, peer=PEER, replier=getattr(thread.replier, "tid", 0), **times
         )

@@ -112,8 +112,8 @@ def test_the_action_keeps_its_promise(tmp_path, build):
 def test_the_report_opens_with_the_verdict_and_the_action(tmp_path):
     file = outcome(behind_a_proxy, 15 * MS)[0].recording(tmp_path).file
     assert run("report", file)[1].splitlines()[:3] == [
-        "p99 is 296 ms. Without the CPU limit on /app (150m) it would be about 40 ms.",
-        "Raise it to 550m for a p99 of about 40 ms:",
+        "p99 is 296 ms. Without the CPU limit on /app (150m) it would be about 41 ms.",
+        "Raise it to 550m for a p99 of about 41 ms:",
         "    echo '55000 100000' | sudo tee /sys/fs/cgroup/app/cpu.max",
     ]
     assert run("report", file)[1].count("sudo tee") == 1

@@ -11,7 +11,7 @@ class Hooks:
 
 Features = dict[str, list[Hooks]]  # each lists the ways to get it, best first
 CORE, REQUESTS, SENDFILE, UNTIMED_PORTS = "scheduling", "requests", "responses by sendfile", "untimed ports"
-HANDSHAKES, WAITING_DATA = "handshakes and goodbyes", "requests on ports that the target has yet to read from"
+HANDSHAKES, WAITING_DATA = "handshakes, goodbyes and HTTP/2", "requests on ports that the target has yet to read from"
 _TIMERS = ("hrtimer_expire_entry", "hrtimer_expire_exit")
 _SCHEDULER = ("sched_switch", "sched_waking", "sched_migrate_task", "sched_process_fork", "sched_process_exit")
 _RARE_EVENTS = ("task_rename", "cgroup_rmdir")

@@ -91,6 +91,7 @@ def _port(listener: Listener, evidence: Evidence) -> Port:
         unanswered=listener.unanswered if is_paired and not listener.is_untimed else None,
         streams=listener.streams,
         unrequested=listener.unrequested,
+        missed=listener.missed,
         dropped=listener.dropped,
     )
 

@@ -19,7 +19,7 @@ LISTED = 200  # the busiest; the others share a row
 MOST_PARTIES = 10_000
 PIECES = 16  # of one listener's latencies, before they are added up
 OTHER_LISTENERS = 0
-COUNTED = ("unanswered", "streams", "unrequested", "dropped")
+COUNTED = ("unanswered", "streams", "unrequested", "dropped", "missed")
 TRANSPORTS = {int(each): each.name.lower() for each in Transport}
 # Timers are suspected if a few requests prove one, if most outlast their thread's other work, or if the threads are
 # mostly busy even with no request.
@@ -36,6 +36,7 @@ class Listener:
     streams: int = 0
     unrequested: int = 0
     dropped: int = 0
+    missed: int = 0
     has_traffic: bool = False  # noted only on kernels that may hide the answers
     is_multiplexed: bool = False
 
@@ -157,6 +158,7 @@ class PortTally:
                 pieces = [*tally[key], latencies]
                 tally[key] = [Latencies.together(pieces)] if len(pieces) > PIECES else pieces
         self._counts["dropped"].update(served.dropped)
+        self._counts["missed"].update(served.missed)
         for name in ("unanswered", "streams", "unrequested", "traffic"):
             self._counts[name].update(getattr(served, name).tolist())
 

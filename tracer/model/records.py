@@ -81,6 +81,18 @@ class Message(IntEnum):
     HANDSHAKE = 4  # part of a handshake or login, after which the client is owed nothing
     UPKEEP = 8  # a goodbye or a heartbeat
     TOO_LATE = 16  # sent after the client had hung up
+    FRAMED = 32  # the connection speaks HTTP/2, and its frames are recorded
+    FRAMES_LOST = 64  # but some in this message may not be
+    MULTIPLEXED = 128  # it speaks HTTP/2, and its frames cannot be followed
+    SEALED = 256  # it may: its bytes cannot be seen, or it is under TLS and its handshake was not
+
+
+class Frame(IntEnum):
+    """The types of HTTP/2's frames that are recorded."""
+
+    DATA = 0
+    HEADERS = 1
+    RESET = 3
 
 
 @dataclass(frozen=True)
@@ -210,6 +222,28 @@ class Sends(Arrivals):
 
 
 @dataclass(frozen=True)
+class Packets(Arrivals):
+    """Data arrives on an HTTP/2 connection, or behind unread data on one that may yet turn out to be."""
+
+    position: Column  # TCP's sequence number of its first byte
+    bytes: Column
+
+
+@dataclass(frozen=True)
+class Frames(RecordTable):
+    """The read or send of the same time and socket completes a frame of HTTP/2."""
+
+    type: Column
+    is_read: Column
+    is_last: Column  # of its stream, in this direction
+    socket: Column
+    stream: Column
+    tid: Column
+    position: Column  # as in Packets
+    bytes: Column
+
+
+@dataclass(frozen=True)
 class Drops(PortEvents):
     """A listen queue or a receive buffer turned clients away."""
 
@@ -280,6 +314,8 @@ class Records:
     arrive: Arrivals
     read: Reads
     send: Sends
+    packet: Packets
+    frame: Frames
     call: Replies
     close: Closes
     drops: Drops

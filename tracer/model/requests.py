@@ -13,6 +13,8 @@ PORT_BITS = 16
 PORT_MASK = (1 << PORT_BITS) - 1
 INNER = 1 << 24
 TRANSPORT_MASK = INNER - 1 - PORT_MASK
+STREAM_BITS = 31
+STREAM_MASK = (1 << STREAM_BITS) - 1
 # The reason for a sleep is one number too: a Cause, above a peer's id or an outside thread's group.
 DETAIL_BITS = 32
 DETAIL_MASK = (1 << DETAIL_BITS) - 1
@@ -63,7 +65,7 @@ class Requests(Spans):
     doubtful: Column  # the part of `throttled` that a runtime's own timer, if there was one, would have made harmless
     own_cpu: Column  # the CPU time that it used itself, in all cgroups
     ending: Column
-    socket: Column
+    socket: Column  # for a stream of HTTP/2, above its number
     unread: Column  # from its arrival to its first read
     listener: Column
     reader: Column  # the kernel's id of the thread that read it
@@ -73,6 +75,11 @@ class Requests(Spans):
     bytes_in: Column
     bytes_out: Column
     label: Column  # the number of its label in a log
+
+    @property
+    def is_stream(self) -> Column:
+        is_stream: Column = self.socket >> STREAM_BITS > 1  # a socket alone has 32 bits, and the first is 2
+        return is_stream
 
     @property
     def parts(self) -> Parts[Column]:

@@ -127,9 +127,11 @@ class LoggedRequests(LatencyFigures):
     source: str  # the log's format
     clock_offset_ns: int  # added to the log's times
     clock_offset_is: Literal["given", "estimated", "assumed"]
+    stamps: str  # "start" or "end": the edge of each request that its time was taken for
     matched: int  # how many are known to be one of the sockets' requests
     outside: int  # left out, since they lie outside the traced time
     cut_lines: int  # dropped, since they were cut short
+    left_out: int  # lines of other output, and rows that are no requests of the target's
     labels: list[LabelFigures]
 
 
@@ -145,6 +147,7 @@ class Port:
     unanswered: int | None
     streams: int  # push streams, which are left out
     unrequested: int  # sends that followed no read that was seen, also left out
+    missed: int  # streams of HTTP/2 some of whose frames were not found, also left out
     dropped: int  # connection attempts or datagrams that found no room
 
 

@@ -22,8 +22,17 @@ WIDEST_TEXT = 4096
 # Bounds that no probe passes, and that the arithmetic on these columns relies on.
 THREAD_IDS = 1 << 22
 THREAD_COLUMNS = ("tid", "prev", "next", "waker", "caller", "replier", "peer")
-SMALL_COLUMNS = {"group": 4, "parent": 4, "socket": 4, "cpu": 2, "port": 2}  # in bytes
-SMALL_COLUMNS |= dict.fromkeys(("transport", "state", "cause", "flags"), 1)
+SMALL_COLUMNS = {
+    "group": 4,
+    "parent": 4,
+    "socket": 4,
+    "stream": 4,
+    "position": 4,
+    "cpu": 2,
+    "port": 2,
+    "flags": 2,
+}  # in bytes
+SMALL_COLUMNS |= dict.fromkeys(("transport", "state", "cause", "type"), 1)
 LARGEST_NUMBER = 1 << 60
 
 

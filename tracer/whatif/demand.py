@@ -38,6 +38,7 @@ class Arrivals(Spans):
     sleep: Column
     throttled: Column
     socket: Column
+    is_stream: Column
     weight: Column  # for how many each stands
 
 
@@ -223,7 +224,9 @@ def demand_of(sample: Sample, evidence: Evidence, logged: Requests | None, group
 
     sleeps = runs.sum_by(served.sleeps.request, served.sleeps.amount, len(requests))
     weights, order = sample.weights[sample.window_of(requests.start)], np.lexsort((requests.end, requests.start))
-    arrivals = Arrivals(requests.start, requests.end, sleeps, requests.throttled, requests.socket, weights)
+    arrivals = Arrivals(
+        requests.start, requests.end, sleeps, requests.throttled, requests.socket, requests.is_stream, weights
+    )
     refills = sample.refills
     return Demand(
         windows=clock.moved(sample.windows),

@@ -14,9 +14,19 @@ from tracer.whatif.unlimited import schedule_of
 
 # Up to a tick at 250 Hz; or less than nothing, where some of the pool is stranded on another CPU.
 OVERRUNS = (0, MS // 2, MS, 2 * MS, 4 * MS, -MS // 20, -MS // 2)
+BATCHINGS = (0, 0.5, 1, 1.5)  # of the wait for that later work
 MOST_OTHER_LIMITS = 3  # those that held the target longest
 SURPRISE = 5 * MS  # a residue is real if it is over this, and over all that the replay explains
 FEWEST_CLEAR = 0.02  # of the requests: fewer that met no stall cannot speak for the rest
+
+
+def _batched(starts: Column, ends: Column, share: float) -> Column:
+    """A server of streams may finish an answer only after the work that arrived meanwhile, as grpc-js does."""
+    if not share:
+        return ends
+    with_later = np.maximum.accumulate(ends)[(starts.searchsorted(ends, "right") - 1).clip(0)]
+    batched: Column = ends + share * (with_later - ends).clip(0)
+    return batched
 
 
 class Fit:
@@ -28,13 +38,18 @@ class Fit:
         others = [each for each in evidence.listed_groups if evidence.limits(each).cpus and each not in knob.groups]
         others.sort(key=lambda each: -evidence.usage.target_held_by[each])
         self.floor = self._under(others[:MOST_OTHER_LIMITS], self._schedule.ends)  # the ends with the knob's lifted
-        self.scenario, self.outcome = self._as_recorded(self.replay, knob.group)
-        self.ends = self._under(list(knob.above), np.maximum(self.floor, self.outcome.ends(self.replay.load.claims)))
+        self.scenario, self.outcome, self._batching = self._as_recorded(self.replay, knob.group)
+        ends = self._under(list(knob.above), np.maximum(self.floor, self.outcome.ends(self.replay.load.claims)))
+        self._was_held, self.ends = ends >= self._schedule.ends + US, self.batched(demand.requests.start, ends)
+
+    def batched(self, starts: Column, ends: Column) -> Column:
+        """From the ends in order of arrival, to those that this server would give."""
+        return _batched(starts, ends, self._batching)
 
     def _replay_of(self, group: int) -> Replay:
         return Replay(self._demand, load_under(group, self._demand, self._schedule, self._evidence.cgroups))
 
-    def _as_recorded(self, replay: Replay, group: int) -> tuple[Scenario, Outcome]:
+    def _as_recorded(self, replay: Replay, group: int) -> tuple[Scenario, Outcome, float]:
         """The group's limit as it was, with the overrun that comes nearest to the recorded latencies or stalls."""
         limits, phase, requests = (
             self._evidence.limits(group),
@@ -44,12 +59,16 @@ class Fit:
         scenarios = [Scenario(limits.quota or UNLIMITED, limits.burst, phase, each) for each in OVERRUNS]
         recorded, bursts = np.sort(requests.length), self._evidence.bursts
 
-        def error(fit: tuple[Scenario, Outcome]) -> float:
+        def error(fit: tuple[Scenario, Outcome, float]) -> float:
+            _, outcome, batching = fit
             if not len(requests):
-                return abs(fit[1].stalled - int(bursts.length[bursts.group == group].sum()))
-            return float(np.square(np.sort(fit[1].ends(replay.load.claims) - requests.start) - recorded).sum())
+                return abs(outcome.stalled - int(bursts.length[bursts.group == group].sum()))
+            ends = _batched(requests.start, outcome.ends(replay.load.claims), batching)
+            return float(np.square(np.sort(ends - requests.start) - recorded).sum())
 
-        return min(zip(scenarios, replay.run(scenarios, limits.period or USUAL_PERIOD), strict=True), key=error)
+        outcomes = zip(scenarios, replay.run(scenarios, limits.period or USUAL_PERIOD), strict=True)
+        batchings = BATCHINGS if requests.is_stream.any() else BATCHINGS[:1]
+        return min(((*each, batching) for each in outcomes for batching in batchings), key=error)
 
     def _under(self, groups: list[int], ends: Column) -> Column:
         for replay, group in zip(map(self._replay_of, groups), groups, strict=True):
@@ -60,7 +79,7 @@ class Fit:
     def _met_no_stall(self) -> Column:
         """Marks the requests that were not throttled, in the recording or its replay, nor behind a stall's backlog."""
         requests, bursts = self._demand.requests, self._demand.bursts
-        is_clear: Column = (requests.throttled == 0) & (self.ends < self._schedule.ends + US)
+        is_clear: Column = (requests.throttled == 0) & ~self._was_held
         if len(bursts):
             burst_ends = np.append(-np.inf, np.sort(bursts.end))
             last_burst_end = burst_ends[np.searchsorted(burst_ends, requests.start) - 1]

@@ -37,11 +37,14 @@ def _callers(calls: Spans, requests: Spans) -> Column:
 
 
 def with_calls(served: Served, calls: Served) -> Served:
-    """A helper thread may make a request's call, as in Varnish, and its own path then misses that tier's work."""
+    """A helper thread may make a request's call, as in Varnish, and its own path then misses that tier's work. Of calls
+    that share a connection, a path may have another's.
+    """
     linked, shown = (runs.totals(each.costs.key, each.costs.amount > 0) for each in (served, calls))
     groups = [
         group for group, count in shown.items() if linked.get(group, 0) < WELL_LINKED * min(count, len(served.requests))
     ]
+    groups += np.unique(calls.costs.key[calls.requests.is_stream[calls.costs.request]]).tolist()
     if not groups:
         return served
     given = calls.given_to(served.requests, _callers(calls.requests, served.requests)).costs

@@ -121,10 +121,10 @@ class Predictor:
             for phase in (recorded.phase + period * step // PHASES for step in range(PHASES))
         ]
         claims, floor = tables.take(fit.replay.load.claims, self._probes), fit.floor[self._probes]
-        results = [
-            RunFigures(each.stalled, exact_percentiles(self._latencies(np.maximum(each.ends(claims), floor))))
-            for each in fit.replay.run(scenarios, period)
-        ]
+        starts, results = self.demand.requests.start[self._probes], []
+        for each in fit.replay.run(scenarios, period):
+            ends = self._fit.batched(starts, np.maximum(each.ends(claims), floor))
+            results.append(RunFigures(each.stalled, exact_percentiles(self._latencies(ends))))
         return [self._candidate(each, results[index * PHASES :][:PHASES]) for index, each in enumerate(settings)]
 
     def _candidate(self, setting: Setting, by_phase: list[RunFigures]) -> Candidate:

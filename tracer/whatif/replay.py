@@ -58,10 +58,13 @@ def _spend(progress: Column, pool: Column) -> tuple[Column, Column]:
     `progress` is the work of each kind that could be done by each step. Returns the work that is done, and the share of
     the period for which the pool lasts.
     """
-    used, every = progress.sum(0), np.arange(len(pool))
-    step = np.minimum((used <= pool[:, None]).sum(1), STEPS).clip(1) - 1
-    into = ((pool - used[every, step]) / np.maximum(used[every, step + 1] - used[every, step], 1e-9)).clip(0, 1)
-    into = np.where(used[:, -1] > pool, into, 1)
+    used: Column = progress.sum(0)
+    every = np.arange(len(pool))
+    step: Column = np.minimum((used <= pool[:, None]).sum(1), STEPS).clip(1) - 1
+    left: Column = pool - used[every, step]
+    wanted: Column = used[every, step + 1] - used[every, step]
+    into: Column = left / wanted.clip(1e-9)
+    into = np.where(used[:, -1] > pool, into.clip(0, 1), 1)
     return progress[:, every, step] * (1 - into) + progress[:, every, step + 1] * into, (step + into) / STEPS
 
 

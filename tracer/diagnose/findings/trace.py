@@ -49,13 +49,13 @@ def multiplexed(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
     if not (listeners := evidence.ports.multiplexed()) or evidence.logged:
         return None
     text = (
-        f"Requests overlap on the connections of {show_listeners(listeners)} (HTTP/2, gRPC or pipelining), so they "
-        "cannot be timed."
+        f"Requests overlap on the connections of {show_listeners(listeners)} (pipelining, or HTTP/2 whose frames "
+        "cannot be read, as under TLS), so they cannot be timed."
     )
     if (unread := evidence.ports.unread()).total:
         part, share = max(shares_of(unread.tail()).named().items(), key=lambda item: item[1])
         text += f" Data sat unread for {show_time(unread.p99)} at p99, {show_share(share)} {part}."
-    fix = "Pass the client's log: `h2load --log-file LOG` or `k6 run --out json=LOG`, then --requests LOG."
+    fix = "Pass the client's log, as from `ghz -O json` or `h2load --log-file`, with --requests LOG."
     return Found(text, Advice(fix))
 
 

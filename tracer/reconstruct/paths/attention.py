@@ -29,6 +29,7 @@ class Attention:
         self._begins_with_read = is_read[first]
         self._until = np.where(runs.following(is_threads_first), LONGEST_TIME, runs.following(began))
         self._rounds = np.cumsum(reads_anew & turns_away)
+        self._has_shared = bool((~runs.firsts(touches.ts) & turns_away & (touches.socket > 0)).any())
 
     def _of_visit(self, column: Column, rows: Column, otherwise: int) -> Column:
         return at(column, at(self._visit, rows, NO_ROW), otherwise)
@@ -41,6 +42,12 @@ class Attention:
         """Since when it had been with the connection of its next send."""
         return self._of_visit(self._since, self._page.after(tids, sent), LONGEST_TIME)
 
+    def next_touch(self, tids: Column, times: Column) -> Spans:
+        """From each thread's last touch before each time to its first from then on."""
+        page = self._page
+        last, following = page.before(tids, times - 1), page.after(tids, times)
+        return Spans(at(page.events.ts, last, LONGEST_TIME), at(page.events.ts, following, LONGEST_TIME))
+
     def has_read(self, tids: Column, sent: Column) -> Column:
         """Whether it turned to that connection by reading from it."""
         return self._of_visit(self._begins_with_read, self._page.after(tids, sent), 0) > 0
@@ -49,6 +56,13 @@ class Attention:
         """Marks the spans in which the thread answered something and then read elsewhere, as an event loop does."""
         first, last = self._page.after(tids, spans.start), self._page.before(tids, spans.end - 1)
         return np.greater(at(self._rounds, last, 0), at(self._rounds, first, LONGEST_TIME))
+
+    def sharers(self, tids: Column, times: Column) -> Column:
+        """How many requests each read or send was for, as HTTP/2 allows."""
+        if not self._has_shared:
+            return np.ones(len(tids), np.int64)
+        counts: Column = self._page.before(tids, times) - self._page.after(tids, times) + 1
+        return counts.clip(1)
 
     def touches_sockets(self, tids: Column) -> Column:
         return self._page.after(tids, np.full(len(tids), -LONGEST_TIME)) >= 0

@@ -14,7 +14,7 @@ from tracer.model.table import UNKNOWN, Column, Spans
 from tracer.reconstruct.paths import timers
 from tracer.reconstruct.paths.attention import Attention
 from tracer.reconstruct.paths.history import CLIENT, History
-from tracer.reconstruct.paths.own_cpu import own_turns
+from tracer.reconstruct.paths.own_cpu import Owned, own_turns
 from tracer.reconstruct.paths.own_sleep import own_sleeps
 from tracer.reconstruct.paths.turns import Away, cut_at_sleeps, itinerary
 from tracer.reconstruct.paths.walk import Trails, Turns, Walk
@@ -120,8 +120,11 @@ def _parts(walk: Walk, ran: Column, waited: Column, delays: Delays, latency: Col
     return Parts(running, throttled, runqueue, latency - running - throttled - runqueue)
 
 
-def _costs(owned: list[Turns], is_known: Column, history: History, group_of: Callable[[Column], Column]) -> Amounts:
-    each_turn = (Amounts(each.request, group_of(each.tid), history.running.covered(each, each.tid)) for each in owned)
+def _costs(owned: list[Owned], is_known: Column, history: History, group_of: Callable[[Column], Column]) -> Amounts:
+    each_turn = (
+        Amounts(each.request, group_of(each.tid), history.running.covered(each, each.tid) // each.sharers)
+        for each in owned
+    )
     costs = tables.concat(Amounts, each_turn)
     return _summed(tables.take(costs, is_known[costs.request] & (costs.key != UNKNOWN)))
 
@@ -152,13 +155,15 @@ def attribute(exchanges: Exchanges, history: History, group_of: Callable[[Column
     is_cost_known = exchanges.read >= history.touches.whole_since
     owned = own_turns(exchanges, left_at, plan.inner, after_read, attention, trails.page.events)
     costs = _costs(owned, is_cost_known, history, group_of)
+    sleeps = _sleeps(paths, walk.turns.length - ran - waited, parts.blocked, history)
+    explained = runs.sum_by(sleeps.request, sleeps.amount * (sleeps.key != NO_REASON), len(exchanges))
     return Attribution(
         paths=paths,
         parts=parts,
         culprit=_main_culprits(delays, len(exchanges)),
         doubtful=timers.doubtful(delays, exchanges.read, has_called),
         own_cpu=np.where(is_cost_known, runs.sum_by(costs.request, costs.amount, len(exchanges)), UNKNOWN),
-        own_sleeps=own_sleeps(owned, paths.away, parts.blocked, history),
-        breakdown=Breakdown(delays, _sleeps(paths, walk.turns.length - ran - waited, parts.blocked, history), costs),
+        own_sleeps=own_sleeps(owned, paths.away, np.minimum(explained, parts.blocked), history),
+        breakdown=Breakdown(delays, sleeps, costs),
         signs=TimerSigns(int(np.count_nonzero(~has_called)), len(on_timer), int(np.count_nonzero(outlasted))),
     )

@@ -56,6 +56,14 @@ class Responses(Calls):
     since: Column  # from then to `ts`, whatever the thread delivers is that response
 
 
+@dataclass(frozen=True)
+class StreamEnds(ThreadEvents):
+    """A thread ends its answer to a call over HTTP/2 from another tier. Of those in one send, the oldest is first."""
+
+    asked: Column
+    first_sent: Column
+
+
 class History:
     def __init__(self) -> None:
         self.running, self.waiting = Track(), Track()
@@ -65,6 +73,7 @@ class History:
         self.sleeps: dict[int, Track] = defaultdict(Track)  # those of them that have a reason, by that
         self.hand_offs, self.touches = Journal(HandOffs), Journal(Touches)
         self.calls, self.responses = Journal(Calls), Journal(Responses)
+        self.stream_ends = Journal(StreamEnds)
         self._held = tables.empty(Spans)  # by any limit, waits that have yet to end included
 
     def add(self, scheduled: Scheduled, outsiders: dict[int, int], now: int) -> None:
@@ -83,7 +92,8 @@ class History:
                 track.forget(before)
                 if not track:
                     del tracks[key]
-        for store in (self.running, self.waiting, self.idle, self.hand_offs, self.touches, self.calls, self.responses):
+        journals = self.hand_offs, self.touches, self.calls, self.responses, self.stream_ends
+        for store in (self.running, self.waiting, self.idle, *journals):
             store.forget(before)
 
     def _add_stalls(self, stalls: Stalls, held: GroupSpans, before: int) -> None:

@@ -1,6 +1,6 @@
 """The CPU time that each request used itself, without the work on those ahead of it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from tracer.reconstruct.paths.walk import Turns, Walk
 from tracer.reconstruct.requests.exchanges import Exchanges
 
 WORKERS = 2  # how many hand-offs before the last to look at for threads that only do the work
+
+
+@dataclass(frozen=True)
+class Owned(Turns):
+    sharers: Column  # how many requests the thread was with meanwhile
 
 
 def _workers(exchanges: Exchanges, walk: Walk, attention: Attention, hand_offs: HandOffs) -> Turns:
@@ -30,7 +35,7 @@ def _workers(exchanges: Exchanges, walk: Walk, attention: Attention, hand_offs: 
 
 def own_turns(
     exchanges: Exchanges, left_at: Column, inner: Turns, walk: Walk, attention: Attention, hand_offs: HandOffs
-) -> list[Turns]:
+) -> list[Owned]:
     """When a thread was with each request. `left_at` is when the reader turned away from it."""
     rows, read, sent = np.arange(len(exchanges)), exchanges.read, exchanges.done
     was_read_seen = exchanges.bytes_in > 0  # if not, it is dated at the answer
@@ -39,8 +44,14 @@ def own_turns(
         was_read_seen, np.where(exchanges.sender == exchanges.reader, reading.end, read), exchanges.start
     )
     sending = tables.take(Turns(earliest, sent, exchanges.sender, rows), (earliest < sent) & exchanges.is_answered)
-    answers = [
-        replace(each, start=attention.turned_at(each.tid, each.end).clip(each.start, each.end))
-        for each in (sending, inner)
+    sending = replace(sending, start=attention.turned_at(sending.tid, sending.end).clip(sending.start, sending.end))
+    # The reads of an inner tier are not known to be this request's, so what follows the last goes to the next reply.
+    replying = attention.next_touch(inner.tid, inner.end)
+    since = np.minimum(attention.turned_at(inner.tid, inner.end), replying.start)
+    inner = replace(inner, start=since.clip(inner.start, inner.end))
+    workers = _workers(exchanges, walk, attention, hand_offs)
+    touched = (reading, reading.start), (sending, sending.end), (inner, replying.end)
+    return [
+        *(Owned(**vars(turns), sharers=attention.sharers(turns.tid, times)) for turns, times in touched),
+        Owned(**vars(workers), sharers=np.ones(len(workers), np.int64)),
     ]
-    return [reading, *answers, _workers(exchanges, walk, attention, hand_offs)]

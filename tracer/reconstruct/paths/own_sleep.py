@@ -1,5 +1,7 @@
 """The time that each request slept itself, without the sleeps of those ahead of it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tracer.arrays import runs, tables
@@ -18,8 +20,8 @@ def _ended_by(cause: Cause, turns: Turns, history: History) -> Column:
     return sum((track.covered(turns, turns.tid) for track in tracks), np.zeros(len(turns), np.int64))
 
 
-def own_sleeps(owned: list[Turns], away: Away, blocked: Column, history: History) -> OwnSleeps:
-    """`owned` is when a thread was with each request."""
+def own_sleeps(owned: Sequence[Turns], away: Away, blocked: Column, history: History) -> OwnSleeps:
+    """`owned` is when a thread was with each request, and `blocked` how much of its sleep has a known reason."""
     if not len(rows := np.flatnonzero(blocked >= SHORTEST)):
         return tables.empty(OwnSleeps)
     turns, count = (

@@ -18,6 +18,7 @@ from tracer.units import MS, SECOND
 
 MOST_SPANS = 2000  # in a chunk; a busier server counts as never free, and shows its timers in other ways
 SHORTEST_FREE_TIME = 5 * MS  # a shorter gap between requests is spent tidying up after the last
+TIDYING_UP = MS  # of CPU time
 LAG = 8 * SECOND  # until then, a later piece of a response may show that a request was still in hand
 
 
@@ -79,5 +80,11 @@ class Background:
         free = Spans(np.append(start, busy.end), np.append(busy.start, until))
         free = tables.take(free, free.length > SHORTEST_FREE_TIME)
         each, threads = Spans(np.tile(free.start, len(tids)), np.tile(free.end, len(tids))), np.repeat(tids, len(free))
-        work = sum(int(track.covered(each, threads).sum()) for track in (self._history.running, self._history.waiting))
-        return TimerSigns(time=until - start, free_time=int(free.length.sum()), free_work=work)
+        ran, waited = (
+            track.covered(each, threads).reshape(len(tids), len(free)).sum(0)
+            for track in (self._history.running, self._history.waiting)
+        )
+        # A thread that is throttled on its way to sleep waits without having any work.
+        is_telling = (ran >= TIDYING_UP) | (2 * waited < free.length)
+        free_time, work = (int(each[is_telling].sum()) for each in (free.length, ran + waited))
+        return TimerSigns(time=until - start, free_time=free_time, free_work=work)

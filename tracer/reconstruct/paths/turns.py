@@ -17,7 +17,7 @@ from tracer.model.records import Cause
 from tracer.model.requests import DETAIL_BITS
 from tracer.model.table import Column, Spans
 from tracer.reconstruct.paths.attention import Attention
-from tracer.reconstruct.paths.history import Calls, HandOffs, History, Responses, Touches
+from tracer.reconstruct.paths.history import Calls, HandOffs, History, Touches
 from tracer.reconstruct.paths.walk import Turns
 from tracer.reconstruct.requests.exchanges import Exchanges
 from tracer.units import LONGEST_TIME
@@ -43,17 +43,29 @@ class Itinerary:
 
 
 class _Splitter:
-    def __init__(self, readers: Column, calls: Page[Calls], responses: Page[Responses], touches: Page[Touches]) -> None:
-        self._readers, self._calls, self._responses, self._touches = readers, calls, responses, touches
+    def __init__(self, readers: Column, history: History, reach: Spans, touches: Page[Touches]) -> None:
+        self._readers, self._touches, self._stream_ends = readers, touches, history.stream_ends.page(reach)
+        self.calls, self._responses = history.calls.page(reach), history.responses.page(reach)
         self.turns: list[Turns] = []
         self.away: list[Away] = []
         self.inner: list[Turns] = []
 
+    def _asked(self, turns: Turns, calls: Calls, rows: Column) -> Column:
+        """On a shared connection, the last send before a reply may be another call. The tier that replied knows."""
+        asked, ends = at(calls.asked, rows, -LONGEST_TIME), self._stream_ends
+        if not len(ends):
+            return asked
+        arrived = at(calls.arrived, rows, 0)
+        own = ends.after(at(calls.replier, rows, 0), arrived)
+        is_stream = (at(ends.events.first_sent, own, LONGEST_TIME) <= arrived) & (arrived > turns.start)
+        return np.where(is_stream, np.maximum(at(ends.events.asked, own, 0), turns.start), asked)
+
     def _split(self, turns: Turns, calls: Calls, rows: Column) -> tuple[Turns, Turns]:
         """Takes each turn's last call out of it. What is left to look into ends in a reply, or in that call."""
-        is_split = (at(calls.asked, rows, -LONGEST_TIME) >= turns.start) & (at(calls.arrived, rows, 0) <= turns.end)
+        asked = self._asked(turns, calls, rows)
+        is_split = (asked >= turns.start) & (at(calls.arrived, rows, 0) <= turns.end)
         self.turns.append(tables.take(turns, ~is_split))
-        turns, calls = tables.take(turns, is_split), tables.take(calls, rows[is_split])
+        turns, calls = tables.take(turns, is_split), replace(tables.take(calls, rows[is_split]), asked=asked[is_split])
         self.turns.append(replace(turns, start=calls.arrived))
         reasons, is_watched = Cause.PEER << DETAIL_BITS | calls.peer, calls.replier > 0
         self.away.append(tables.take(Away(calls.asked, calls.arrived, turns.request, reasons), ~is_watched))
@@ -69,18 +81,18 @@ class _Splitter:
 
     def before_calls(self, turns: Turns) -> tuple[Turns, Turns]:
         """A call follows from the last reply that its thread read, unless that has led to a response already."""
-        rows, touched = self._calls.before(turns.tid, turns.end), self._touches.before(turns.tid, turns.end)
+        rows, touched = self.calls.before(turns.tid, turns.end), self._touches.before(turns.tid, turns.end)
         has_sent = at(self._touches.events.is_read, touched, 1) == 0
-        rows[has_sent & (at(self._touches.events.ts, touched, 0) > at(self._calls.events.ts, rows, 0))] = NO_ROW
-        return self._split(turns, self._calls.events, rows)
+        rows[has_sent & (at(self._touches.events.ts, touched, 0) > at(self.calls.events.ts, rows, 0))] = NO_ROW
+        return self._split(turns, self.calls.events, rows)
 
 
 def itinerary(exchanges: Exchanges, reach: Spans, history: History, touches: Page[Touches]) -> Itinerary:
     """`reach` holds each request's calls."""
     whole = Turns(exchanges.read, exchanges.last_sent, exchanges.sender, np.arange(len(exchanges)))
-    if not len(calls := history.calls.page(reach)):
+    splitter = _Splitter(exchanges.reader, history, reach, touches)
+    if not len(splitter.calls):
         return Itinerary(whole, tables.empty(Away), tables.empty(Turns))
-    splitter = _Splitter(exchanges.reader, calls, history.responses.page(reach), touches)
     # A response in pieces may follow from a call at its first piece, and from another at its last.
     rest = tables.take(replace(whole, start=exchanges.first_sent), exchanges.first_sent < whole.end)
     sent, called = tables.concat(Turns, [replace(whole, end=exchanges.first_sent), rest]), tables.empty(Turns)

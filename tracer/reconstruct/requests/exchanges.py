@@ -11,6 +11,10 @@ from tracer.model.table import Column, Spans, Table
 # The signs that requests overlap on a connection, as bits.
 EARLY = 1  # it arrived before the answer to the last had left
 PILED_UP = 2  # several were read at once
+ASKED_AGAIN = 4  # a further message came before any answer
+ANSWERED_AGAIN = 8  # and a further one was sent with no read between
+SEALED = Message.SEALED  # no sign by itself, but the others count for more
+CERTAIN = Message.MULTIPLEXED
 HANDSHAKE = 4  # where they cannot be told from requests, TLS overlaps this many exchanges by design
 
 # Besides the Endings: what is counted, but gets no latency.
@@ -54,7 +58,7 @@ class Exchanges(Spans):
     bytes_in: Column
     bytes_out: Column
     ordinal: Column  # its number on the connection, from 0
-    overlapped: Column  # EARLY and PILED_UP
+    overlapped: Column  # the signs above
 
 
 def unread_exchanges(spans: Spans, socket: Column, listener: Column, ending: Column) -> Exchanges:
@@ -70,6 +74,11 @@ def unread_exchanges(spans: Spans, socket: Column, listener: Column, ending: Col
         is_evident=nothing == 0,
         is_answered=nothing > 0,
     )
+
+
+def is_established(ordinal: Column, signs: Column) -> Column:
+    """Marks the exchanges that are past any handshake."""
+    return np.logical_or(ordinal >= HANDSHAKE, signs & SEALED)
 
 
 def listener_of(events: PortEvents) -> Column:

@@ -10,9 +10,12 @@ from tracer.model.requests import Ending
 from tracer.model.table import Column, Spans
 from tracer.reconstruct.paths.history import History
 from tracer.reconstruct.requests.exchanges import (
+    ASKED_AGAIN,
+    CERTAIN,
     IGNORED,
     NO_REQUEST,
     PILED_UP,
+    SEALED,
     STREAM,
     UNREQUESTED,
     Exchanges,
@@ -57,6 +60,13 @@ class Fragments(Spans):
     last_bytes: Column  # and that one's size
 
 
+def _signs(operations: Operations) -> Column:
+    signs: Column = operations.flags & (SEALED | CERTAIN)
+    if operations.left.any():
+        signs |= (operations.left > 0) * ASKED_AGAIN | (operations.left >= MANY_MESSAGES) * PILED_UP
+    return signs
+
+
 def _fragments_of(operations: Operations) -> Fragments:
     is_read, is_settled = operations.is_read > 0, operations.flags & Message.HANDSHAKE > 0
     is_answer, nothing = ~is_read & ~is_settled, np.zeros(len(operations), np.int32)
@@ -74,7 +84,7 @@ def _fragments_of(operations: Operations) -> Fragments:
         bytes_in=operations.bytes * is_read,
         bytes_out=operations.bytes * is_answer,
         ordinal=nothing,
-        overlapped=(operations.left >= MANY_MESSAGES) * PILED_UP,
+        overlapped=_signs(operations),
         is_early=np.zeros(len(operations), bool),
         is_settled=is_settled,
         pauses=nothing,

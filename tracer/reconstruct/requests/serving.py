@@ -16,6 +16,7 @@ from tracer.reconstruct.paths.calls import CallLinker, calls_of
 from tracer.reconstruct.paths.history import MEMORY, History
 from tracer.reconstruct.paths.parties import PartyTracker
 from tracer.reconstruct.requests.exchanges import STREAM, UNREQUESTED, Exchanges, listener_of
+from tracer.reconstruct.requests.http2.pairing import Missed
 from tracer.reconstruct.requests.measuring import NONE_MEASURED, Measured, measured
 from tracer.reconstruct.requests.multiplexing import Multiplexing
 from tracer.reconstruct.requests.sockets import SocketPairing, operations_of, touches_of, without_dead_sockets
@@ -37,6 +38,7 @@ class Served(Measured):
     unrequested: Column  # of listeners
     traffic: Column  # of listeners, on kernels that may not time it
     dropped: dict[int, int]  # by listener
+    missed: dict[int, int]  # the same
     unmeasured: int  # requests that reach into a gap, or whose thread's description is missing
     background: TimerSigns  # of some time that is now well past
     parties: dict[int, Party]  # that the chunk names, by reason
@@ -98,14 +100,14 @@ class Serving:
         self._history.calls.add(calls)
         self._history.responses.add(self._calls.link(records.send, calls, now))
 
-    def _pair(self, chunk: Chunk, scheduled: Scheduled, gaps: Gaps, is_last: bool) -> Exchanges:
+    def _pair(self, chunk: Chunk, scheduled: Scheduled, gaps: Gaps, is_last: bool) -> tuple[Exchanges, Missed]:
         chunk = replace(chunk, records=without_dead_sockets(chunk.records))
         operations = operations_of(chunk.records)
-        self._history.touches.add(touches_of(operations))
+        self._history.touches.add(touches_of(operations, chunk.records.frame))
         if self._has_sockets:
             self._stand_ins.add(operations, scheduled)
-        over = self._sockets.feed(chunk, operations, gaps)
-        return tables.concat(Exchanges, [over, self._sockets.still_open(chunk.end)]) if is_last else over
+        over, missed = self._sockets.feed(chunk, operations, gaps)
+        return tables.concat(Exchanges, [over, self._sockets.still_open(chunk.end)]) if is_last else over, missed
 
     def _background_signs(self, over: Exchanges, now: int, is_last: bool) -> TimerSigns:
         self._background.add(Spans(over.start, over.done))
@@ -121,7 +123,7 @@ class Serving:
             self._history.add(scheduled, self._parties.outsiders, chunk.end)
         self._history.forget(chunk.end - MEMORY)
         self._remember_calls(chunk.records, chunk.end)
-        every = self._pair(chunk, scheduled, gaps, is_last)
+        every, missed = self._pair(chunk, scheduled, gaps, is_last)
         over = self._selected(every)
         is_measurable, is_timed = self._is_measurable(over, scheduled, gaps), over.ending >= Ending.WHOLE
         exchanges = tables.take(over, is_measurable & is_timed)
@@ -129,6 +131,7 @@ class Serving:
         drops, traffic = chunk.records.drops, chunk.records.traffic
         drops = tables.take(drops, self._is_selected(drops.ts, listener_of(drops)))
         traffic = tables.take(traffic, self._is_selected(traffic.ts, listener_of(traffic)))
+        missed = tables.take(missed, self._is_selected(missed.ts, missed.listener))
         return Served(
             **vars(self._measured(exchanges)),
             multiplexed=self._multiplexing.listeners,
@@ -138,6 +141,7 @@ class Serving:
             unrequested=over.listener[is_measurable & (over.ending == UNREQUESTED)],
             traffic=listener_of(traffic),
             dropped=runs.totals(listener_of(drops), drops.count) if len(drops) else {},
+            missed=runs.totals(missed.listener, missed.count) if len(missed) else {},
             unmeasured=int(np.count_nonzero(~is_measurable & is_timed)),
             background=self._background_signs(every, chunk.end, is_last),
             parties=parties,

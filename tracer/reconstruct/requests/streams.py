@@ -16,7 +16,15 @@ from tracer.arrays import runs, tables
 from tracer.model.records import Message, Transport
 from tracer.model.table import Column, Spans
 from tracer.reconstruct.paths.history import History
-from tracer.reconstruct.requests.exchanges import EARLY, HANDSHAKE, Operations, transport_of
+from tracer.reconstruct.requests.exchanges import (
+    ANSWERED_AGAIN,
+    ASKED_AGAIN,
+    EARLY,
+    SEALED,
+    Operations,
+    is_established,
+    transport_of,
+)
 from tracer.reconstruct.requests.fragments import LONGEST_NOTICE, Fragments, fragments_after, merged
 from tracer.units import MS, SECOND, US
 
@@ -43,7 +51,7 @@ def _numbered(exchanges: Fragments, is_first: Column) -> Fragments:
     is_prompt &= exchanges.start > runs.previous(exchanges.read)
     end = np.where(runs.following(is_prompt), runs.following(exchanges.start), exchanges.end)
     is_early &= ~is_prompt
-    overlapped = exchanges.overlapped | (is_early & (ordinal >= HANDSHAKE)) * EARLY
+    overlapped = exchanges.overlapped | (is_early & is_established(ordinal, exchanges.overlapped)) * EARLY
     return replace(exchanges, end=end, ordinal=ordinal, overlapped=overlapped, is_early=exchanges.is_early | is_early)
 
 
@@ -60,6 +68,20 @@ def _follows_notice(parts: Fragments, begins: Column, rows: Column) -> Column:
     is_request = (sizes > LONGEST_NOTICE) | (parts.flags[rows - 1] & Message.HTTP > 0)
     follows_notice: Column = np.maximum.accumulate(np.where(is_request, rows, 0)) <= first
     return follows_notice
+
+
+def _with_repeats(parts: Fragments, is_new_socket: Column) -> Fragments:
+    """Marks the reads and sends that follow a small one of their own kind, after a gap."""
+    if not (parts.overlapped & SEALED).any():
+        return parts
+    is_read, is_send = parts.reader > 0, parts.sender > 0
+    since = np.where(is_read, runs.previous(parts.last_arrival), runs.previous(parts.end))
+    is_repeat = (
+        ~is_new_socket & (parts.start - since > NEXT_MESSAGE) & (runs.previous(parts.last_bytes) < SMALL_MESSAGE)
+    )
+    follows_send, follows_read = runs.previous(is_send), runs.previous(~is_send & (parts.is_settled == 0))
+    signs = (is_read & follows_read) * ASKED_AGAIN | (is_send & follows_send) * ANSWERED_AGAIN
+    return replace(parts, overlapped=parts.overlapped | is_repeat * signs)
 
 
 class StreamPairing:
@@ -117,6 +139,7 @@ class StreamPairing:
             return self.open, np.zeros(0, bool)
         parts = fragments_after(self.open, operations)
         is_new_socket = runs.firsts(parts.socket)
+        parts = _with_repeats(parts, is_new_socket)
         begins = self._begins(parts, is_new_socket)
         is_first = is_new_socket[begins]
         exchanges = _numbered(merged(self._with_pauses(parts, ~begins), begins), is_first)

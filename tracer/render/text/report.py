@@ -167,6 +167,8 @@ def footer_text(summary: Summary) -> str:
         facts.append(f"{counted(streams, 'push stream')} left out")
     if unrequested := sum(port.unrequested for port in summary.ports if not port.multiplexed):
         facts.append(f"{counted(unrequested, 'response')} to no request that was seen")
+    if missed := sum(port.missed for port in summary.ports):
+        facts.append(f"{counted(missed, 'HTTP/2 request')} missed")
     return "; ".join(facts) + "."
 
 
