@@ -98,6 +98,50 @@ LOGS = {
             f"{d / 1e9:.3f} 9.999"
         ),
     ),
+    "Envoy Gateway": (
+        "Envoy",
+        "",
+        lambda s, d: json.dumps(
+            {"start_time": date(s), "duration": round(d / MS), "response_code": 200, "x-envoy-origin-path": "/a"}
+        ),
+    ),
+    "Caddy": (
+        "Caddy",
+        "",
+        lambda s, d: json.dumps(
+            {
+                "ts": (s + d) / 1e9,
+                "logger": "http.log.access",
+                "request": {"method": "GET", "uri": "/a"},
+                "duration": d / 1e9,
+            }
+        ),
+    ),
+    "Traefik": (
+        "Traefik",
+        "",
+        lambda s, d: json.dumps(
+            {"Duration": d, "RequestPath": "/a", "StartUTC": date(s), "time": date(s + d)[:19] + "Z"}
+        ),
+    ),
+    "HAProxy": (
+        "HAProxy",
+        "",
+        lambda s, d: (
+            f"192.0.2.2:4000 [{date(s, '%d/%b/%Y:%H:%M:%S.%f', -8)[:-3]}] web web/s1 0/0/0/1/{round(d / MS)} 200 9 - - "
+            '---- 1/1/0/0/0 0/0 "GET https://shop.test/a HTTP/2.0"'
+        ),
+    ),
+    "oha": (
+        "oha",
+        "request-start,DNS,DNS+dialup,Response-delay,request-duration,bytes,status",
+        lambda s, d: f"{s % (10**6 * SECOND) / 1e9},0,0,0,{d / 1e9},5,200",
+    ),
+    "an app's logger": (
+        "JSON Lines",
+        "",
+        lambda s, d: json.dumps({"level": "info", "time": date(s + d), "path": "/a", "latency_ms": d / MS}),
+    ),
     "OTLP": ("OTLP", "", span),
     "plain": ("CSV", "start_ns,duration_ns", lambda s, d: f"{s},{d}"),
     "plain, no units": ("CSV", "start,duration", lambda s, d: f"{s / 1e9},{d / 1e9}"),
@@ -164,7 +208,7 @@ def test_a_last_line_cut_short_is_dropped_and_counted(released, tmp_path, name):
     assert joined(released, tmp_path / "log", text.rstrip())["requests"]["count"] == count
 
 
-@pytest.mark.parametrize("name", ["k6 json", "JMeter", "plain, from a spreadsheet", "Envoy", "OTLP"])
+@pytest.mark.parametrize("name", ["k6 json", "JMeter", "plain, from a spreadsheet", "OTLP"])
 def test_a_bad_line_is_named(released, tmp_path, name):
     lines = log_text(released, name).split("\n")
     lines.insert(31, "oops,1;2")

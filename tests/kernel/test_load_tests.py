@@ -6,10 +6,21 @@ import os
 import pytest
 
 from tests import client, servers
+from tests.conftest import needs
 from tests.kernel.checks import assert_matches_client, latencies
-from tests.lab import MS, cgtrace, percentile, refusal
+from tests.lab import MS, cgtrace, free_port, percentile, refusal, wait_until
+from tests.shapes import http_client, services
 
 pytestmark = pytest.mark.kernel
+CADDY = """{{
+    admin off
+}}
+http://:{port} {{
+    bind 127.0.0.1
+    log
+    reverse_proxy 127.0.0.1:{upstream}
+}}
+"""
 K6 = """
 import http from "k6/http";
 export const options = { vus: 4, iterations: 300 };
@@ -68,7 +79,7 @@ def test_hey_and_nginx(lab, nginx, figure):
 
 def test_h2load_times_what_the_sockets_cannot(lab, figure):
     group = lab.cgroup(20)
-    server, log = servers.nginx(lab, group, listen="http2"), lab.directory / "h2load.log"
+    server, log = servers.nginx(lab, group, listen="ssl http2"), lab.directory / "h2load.log"
     with lab.recording("--pid", server.pid) as recording:
         measured = servers.h2load(lab, f"{server.url}/page", "-c", 2, "-m", 10, "-n", 400)
     logged = recording.report("--requests", log)
@@ -79,6 +90,37 @@ def test_h2load_times_what_the_sockets_cannot(lab, figure):
     shifted = recording.report("--requests", log)["requests"]
     assert shifted["clock_offset_ns"] == pytest.approx(-3000 * MS, abs=5 * MS)
     assert (shifted["count"], shifted["tail"]) == (400, pytest.approx(logged["requests"]["tail"], abs=0.02))
+
+
+def test_caddy_and_haproxy(lab):
+    needs("caddy")
+    pod, port, logs = lab.cgroup(), free_port(), {name: lab.directory / name for name in ("Caddy", "HAProxy")}
+    app = services.node(lab, limited := lab.cgroup(parent=pod))
+    outputs = {name: lab.enter_context(path.open("w")) for name, path in logs.items()}
+    proxy = services.haproxy(lab, lab.cgroup(), app, log=outputs["HAProxy"])
+    (lab.directory / "Caddyfile").write_text(CADDY.format(port=port, upstream=proxy.port))
+    settings = {"cwd": lab.directory, "env": os.environ | {"HOME": str(lab.directory)}}
+    servers.listening(lab.spawn(["caddy", "run"], lab.cgroup(), stderr=outputs["Caddy"], **settings), port)
+    limited.limit(20)
+    with lab.recording("--cgroup", pod.path) as recording:
+        http_client.on_schedule(port, client.poisson("/?burn=4", 30, 2))
+    for name, path in logs.items():
+        wait_until(lambda path=path: path.read_text().count("/?burn=4") == 60, "the log is written")
+        logged = recording.report("--requests", path)
+        assert (logged["requests"]["source"], logged["requests"]["count"]) == (name, 60)
+        assert abs(logged["requests"]["clock_offset_ns"]) < 2 * MS
+        assert_throttled_like_the_sockets(logged, recording)
+
+
+def test_heys_missing_timeouts_are_noted(lab):
+    server = services.node(lab, lab.cgroup())
+    with lab.recording("--pid", server.pid) as recording:
+        servers.hey(lab, f"http://127.0.0.1:{server.port}/", "-c", 1, "-n", 5)
+        servers.run("hey", "-t", 1, "-c", 2, "-n", 2, f"http://127.0.0.1:{server.port}/?sleep=1500")
+    assert (
+        "the sockets show 2 incomplete requests"
+        in recording.report("--requests", lab.directory / "hey.csv")["notes"][-1]
+    )
 
 
 def test_burst_cures_an_occasional_request_and_whatif_says_so(lab):

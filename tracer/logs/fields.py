@@ -16,8 +16,8 @@ class BadLineError(Exception):
         self.line, self.problem = line, problem  # counted from the block's start
 
 
-def _lines(block: bytes) -> pl.DataFrame:
-    return pl.DataFrame({"text": [block.decode(errors="replace")]}).select(pl.col("text").str.split("\n").explode())
+def lines_of(block: bytes) -> pl.Series:
+    return pl.Series("text", block.decode(errors="replace").split("\n"))
 
 
 def _nested(paths: list[list[str]]) -> dict[str, Any]:
@@ -69,16 +69,8 @@ def extract(block: bytes, wanted: dict[str, str], layout: Layout) -> pl.DataFram
         return _from_json(block, wanted)
     if layout.format.syntax == "csv":
         return _from_csv(block, wanted, layout)
-    text = pl.col("text")
-    return (
-        _lines(block)
-        .lazy()
-        .select(
-            **{name: text.str.extract(pattern) for name, pattern in wanted.items()},
-            unknown=pl.when(text.str.strip_chars() != "").then(pl.lit("text")),
-        )
-        .collect()
-    )
+    lines = lines_of(block).to_frame().lazy()
+    return lines.select(**{name: pl.col("text").str.extract(pattern) for name, pattern in wanted.items()}).collect()
 
 
 def first_lines(block: bytes, layout: Layout) -> Iterator[int]:

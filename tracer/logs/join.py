@@ -6,8 +6,8 @@ import numpy as np
 
 from tracer.arrays import tables
 from tracer.errors import CgtraceError
-from tracer.logs import align
-from tracer.logs.log import Log
+from tracer.logs import align, fitness
+from tracer.logs.log import Log, show_left_out
 from tracer.logs.placement import place
 from tracer.logs.traced import IDS, TIMES, Traced
 from tracer.measure.bursts import recounted
@@ -111,9 +111,19 @@ def _notes(log: Log, figures: LoggedRequests, evidence: Evidence) -> list[str]:
     ]
     if figures.outside:
         notes.append(f"Left out {counted(figures.outside, 'logged request')} from outside the traced time.")
+    if log.format.stamps == "either":
+        how = "assumed" if figures.clock_offset_is == "assumed" else "found from the trace"
+        notes.append(f"Its times are the {figures.stamps}s of the requests, as {how}.")
+    if log.left_out:
+        notes.append(f"Left out {show_left_out(log)}.")
     if log.cut_lines:
         notes.append(f"Dropped 1 line of {log.name}: the last is cut short.")
-    if (ours := evidence.ports.paired().p99 or 0) > FAR_SLOWER * (figures.latency_ns.p99 or 0) + NOTABLY_SLOWER:
+    if log.format.omits_failures and (abandoned := evidence.ports.paired().total - evidence.ports.paired().count):
+        notes.append(
+            f"{log.format.name} does not log requests that time out or fail, and the sockets show "
+            f"{counted(abandoned, 'incomplete request')}. Leave out --requests to count them."
+        )
+    elif (ours := evidence.ports.paired().p99 or 0) > FAR_SLOWER * (figures.latency_ns.p99 or 0) + NOTABLY_SLOWER:
         notes.append(
             f"The sockets show a p99 of {show_time(ours)}: a server's own log misses the time before it reads."
         )
@@ -125,6 +135,11 @@ def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Jo
     placed = place(log, traced, matcher, evidence, offset)
     logged, labels = _inside(placed.requests, log, evidence)
     placed = replace(placed, requests=tables.empty(Spans))  # with a million requests, the memory matters
+    if not fitness.fits(logged, traced, matcher, log.format.is_access_log):
+        raise CgtraceError(
+            f"{log.name} does not fit this trace: its requests are no nearer to the traced ones than by chance; give "
+            "the log of this run and this target, or correct its clock with --clock-offset"
+        )
     requests, matched = _split(logged, labels, traced, matcher, MATCHING + 2 * placed.resolution, evidence)
     del matcher
     latencies = _latencies(requests)
@@ -133,9 +148,11 @@ def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Jo
         source=log.format.name,
         clock_offset_ns=placed.offset,
         clock_offset_is=placed.offset_is,
+        stamps=placed.stamps,
         matched=matched,
         outside=len(log.rows) - len(requests),
         cut_lines=log.cut_lines,
+        left_out=sum(log.left_out.values()),
         labels=_by_label(requests, log.labels, evidence),
     )
     bursts, notes = recounted(evidence.bursts, requests), evidence.notes + _notes(log, figures, evidence)

@@ -1,10 +1,12 @@
 """A log once it has been read, in its own units and on its own clock."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tracer.logs.formats import Format
 from tracer.model.table import Column, Table
+from tracer.units import counted
 
 
 @dataclass(frozen=True)
@@ -35,3 +37,10 @@ class Log:
     rows: LogRows
     labels: list[str]
     cut_lines: int
+    left_out: dict[str, int] = field(default_factory=dict)  # the rows that are no requests, by what they are
+
+
+def show_left_out(log: Log) -> str:
+    """Such as "2 lines of other output, 1 outbound call"."""
+    nouns = ((count, re.split(r"(?= of | with )", what)) for what, count in log.left_out.items())
+    return ", ".join(counted(count, noun) + "".join(rest) for count, (noun, *rest) in nouns)

@@ -1,5 +1,6 @@
 """Server spans from OTLP JSON: one document, or one on each line."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +10,9 @@ import polars as pl
 from tracer.errors import CgtraceError
 from tracer.logs.formats import Format
 
-MARK = b'"resourceSpans"'
-FORMAT = Format("OTLP", "json", "startTimeUnixNano", "endTimeUnixNano", 1)
+# A collector may write all three to one file.
+MARK = re.compile(rb'\A[^\n]{0,1000}\s*"resource(?:Spans|Metrics|Logs)"')
+FORMAT = Format("OTLP", "json", "startTimeUnixNano", "endTimeUnixNano", 1, is_access_log=True)
 SERVER_KINDS = (2, "SPAN_KIND_SERVER")
 LARGEST_DOCUMENT = 64 << 20
 SCHEMA = {"service": pl.String, "label": pl.String, "time": pl.Float64, "duration": pl.Float64}
@@ -18,7 +20,9 @@ SCHEMA = {"service": pl.String, "label": pl.String, "time": pl.Float64, "duratio
 
 def _spans(document: Any) -> Iterator[tuple[str, str, float, float]]:
     for resource in document.get("resourceSpans", ()):
-        attributes = {each["key"]: each["value"] for each in resource.get("resource", {}).get("attributes", ())}
+        attributes = {
+            each.get("key"): each.get("value") or {} for each in resource.get("resource", {}).get("attributes", ())
+        }
         service = str(attributes.get("service.name", {}).get("stringValue", "unknown"))
         for scope in resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans", ()):
             for span in scope.get("spans", ()):
@@ -48,8 +52,9 @@ def _documents(pieces: Iterator[bytes], name: str) -> Iterator[tuple[bytes, bool
 
 def server_spans(pieces: Iterator[bytes], name: str, service: str | None) -> tuple[pl.DataFrame, int]:
     """The spans, and how many lines were cut short."""
-    found, pending, cut = [], [], 0
+    found, pending, cut, has_spans = [], [], 0, False
     for number, (document, is_unfinished) in enumerate(_documents(pieces, name), 1):
+        has_spans = has_spans or (FORMAT.time.encode() in document and b'"spans"' in document)
         try:
             pending += list(_spans(orjson.loads(document.strip() or b"{}")))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -61,6 +66,9 @@ def server_spans(pieces: Iterator[bytes], name: str, service: str | None) -> tup
             found.append(pl.DataFrame(pending, SCHEMA, orient="row"))
             pending = []
     spans = pl.concat([*found, pl.DataFrame(pending, SCHEMA, orient="row")])
+    if spans.is_empty():
+        what = "spans, but none of a server" if has_spans else "no spans"
+        raise CgtraceError(f"{name} is OTLP with {what}; export those of the traced service's own handlers")
     services = sorted(spans["service"].unique())
     if (len(services) > 1 or service) and service not in services:
         raise CgtraceError(

@@ -29,6 +29,7 @@ class Placement:
     requests: Spans  # in the log's order
     offset: int  # that was added to its times
     offset_is: Literal["given", "estimated", "assumed"]
+    stamps: str  # which edge its times were taken for
     resolution: int  # of its times; 0 if they are finer than a millisecond
 
 
@@ -90,5 +91,6 @@ def place(log: Log, traced: Traced, matcher: align.Matcher | None, evidence: Evi
         requests=Spans(logged.start + shift, logged.end + shift),
         offset=added + shift,
         offset_is="given" if offset is not None else "estimated" if found else "assumed",
+        stamps=stamp,
         resolution=resolution,
     )

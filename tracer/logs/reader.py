@@ -14,10 +14,11 @@ import polars as pl
 
 from tracer.arrays import tables
 from tracer.errors import CgtraceError
-from tracer.logs import otlp, values
+from tracer.logs import containers, documents, otlp, values
 from tracer.logs.fields import BadLineError, extract, first_lines
-from tracer.logs.log import EPOCH_NANOSECONDS, Log, LogRows
+from tracer.logs.log import EPOCH_NANOSECONDS, Log, LogRows, show_left_out
 from tracer.logs.recognise import Layout, recognise
+from tracer.logs.sifting import OTHER_OUTPUT, Sieve
 from tracer.model.table import UNKNOWN, Column
 from tracer.units import SECOND, US, readable
 
@@ -70,6 +71,7 @@ def _blocks(pieces: Iterator[bytes], layout: Layout, name: str) -> Iterator[byte
         while is_quoted and end and len(piece) >= BLOCK:  # a quoted field can span lines
             earlier = rest.rfind(b"\n", 0, end - 1) + 1
             is_quoted, end = is_quoted ^ rest.count(b'"', earlier, end) % 2, earlier
+        end = containers.whole_lines_end(rest, end) if layout.is_wrapped else end
         if len(rest) - end > BLOCK:
             raise CgtraceError(
                 f"{name} has a row of over {BLOCK >> 20} MB, or an unclosed quote; log without response bodies"
@@ -84,25 +86,27 @@ class _Parser:
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._is_first = layout, True
-        self.labels, self.clock = _Labels(), EPOCH_NANOSECONDS
+        self.labels, self.clock, self.sieve = _Labels(), EPOCH_NANOSECONDS, Sieve(layout)
+        self.is_last_resort: list[Column] = []  # for the rows of each block
         self.duration_unit: int | None = None
         shape, has = layout.format, layout.fields
         label = next((name for name in shape.labels if name in has), None)
         names = {"time": shape.time, "duration": shape.duration, "label": label}
-        names |= {"only": shape.only and shape.only[0], "skip": shape.skip and shape.skip[0]}
+        names = {name: name for name in shape.ruled_by} | names
         self._wanted = {role: has[name] for role, name in names.items() if name and name in has}
 
     def _requests(self, block: bytes) -> pl.DataFrame:
         shape, rows = self._layout.format, extract(block, self._wanted, self._layout)
-        rows = rows.select(pl.all().str.strip_chars(' \t\r"').replace("", None))
-        keep = pl.any_horizontal(pl.col(name).is_not_null() for name in rows.columns)
+        rows = pl.DataFrame([each.str.strip_chars(' \t\r"').replace("", None) for each in rows]).with_row_index("row")
+        keep = pl.any_horizontal(pl.exclude("row").is_not_null())
         if shape.only:
-            keep &= pl.col("only").str.contains(shape.only[1]).fill_null(True)
-        if shape.skip and "skip" in rows.columns:
-            keep &= ~pl.col("skip").str.contains(shape.skip[1]).fill_null(False)
+            keep &= pl.col(shape.only[0]).str.contains(shape.only[1]).fill_null(True)
+        if shape.never:
+            keep &= ~pl.col(shape.never[0]).str.contains(shape.never[1]).fill_null(False)
         if shape.syntax == "csv":  # a file that is appended to repeats its header
             keep &= pl.col("time").str.to_lowercase().ne_missing(shape.time)
-        return rows.with_row_index("row").filter(keep)
+        rows = self.sieve.requests(rows.filter(keep))
+        return rows.with_columns(values.without_grouping(rows[name]) for name in ("time", "duration") if shape.is_whole)
 
     def _durations(self, rows: pl.DataFrame, times: pl.Series) -> pl.Series:
         if self._layout.format.duration_is_end:
@@ -112,6 +116,7 @@ class _Parser:
         return values.number(rows["duration"]) * float(self.duration_unit or 1)
 
     def parse(self, block: bytes) -> LogRows:
+        block = self.sieve.access_lines(block)
         if not block.strip() or (rows := self._requests(block)).is_empty():
             return tables.empty(LogRows)
         if self._is_first:
@@ -130,6 +135,10 @@ class _Parser:
                     line, f"has no {name}" if value is None else f"has {value[:40]!r}, not a plain {name}"
                 )
         labels = self.labels.number(rows["label"]) if "label" in rows.columns else np.full(len(rows), UNKNOWN, np.int32)
+        rule, is_last_resort = self._layout.format.last_resort, np.zeros(len(rows), bool)
+        if rule and rule.field in rows.columns:
+            is_last_resort = rows[rule.field].str.contains(rule.pattern).fill_null(False).to_numpy()
+        self.is_last_resort.append(is_last_resort)
         return LogRows(found["time"], found["duration"], labels)
 
 
@@ -154,7 +163,10 @@ def _read_rows(name: str, layout: Layout, pieces: Iterator[bytes]) -> Log:
         try:
             if is_unfinished and _looks_cut(block, before, layout):
                 raise BadLineError(0, "is cut short")
+            others = parser.sieve.left_out[OTHER_OUTPUT]
             found.append(parser.parse(block))
+            if is_unfinished and parser.sieve.left_out[OTHER_OUTPUT] > others:
+                parser.sieve.left_out[OTHER_OUTPUT], cut_lines = others, 1
             _check_count(name, count := count + len(found[-1]))
         except BadLineError as error:
             if not is_unfinished:
@@ -162,8 +174,11 @@ def _read_rows(name: str, layout: Layout, pieces: Iterator[bytes]) -> Log:
                 raise CgtraceError(f"line {line + error.line} of {name} {error.problem}; {fix}") from error
             cut_lines = 1
         line, before = line + block.count(b"\n"), block or before
-    rows = tables.concat(LogRows, found)
-    return Log(name, layout.format, parser.clock, parser.duration_unit, rows, list(parser.labels.numbers), cut_lines)
+    rows, left_out, labels = tables.concat(LogRows, found), parser.sieve.left_out, list(parser.labels.numbers)
+    is_last_resort = np.concatenate([np.zeros(0, bool), *parser.is_last_resort])
+    if (rule := layout.format.last_resort) and not is_last_resort.all():
+        rows, left_out[rule.what] = tables.take(rows, ~is_last_resort), int(is_last_resort.sum())
+    return Log(name, layout.format, parser.clock, parser.duration_unit, rows, labels, cut_lines, +left_out)
 
 
 def _read_spans(name: str, pieces: Iterator[bytes], service: str | None) -> Log:
@@ -180,14 +195,18 @@ def read_log(path: Path, service: str | None = None) -> Log:
     head = next(pieces).removeprefix(BOM_UTF8)
     if b"\n" not in head:  # spreadsheets on a Mac can end lines with a carriage return alone
         head, pieces = head.replace(b"\r", b"\n"), (piece.replace(b"\r", b"\n") for piece in pieces)
-    if otlp.MARK in head[:1000]:
+    if otlp.MARK.search(head):
         log = _read_spans(readable(path), chain([head], pieces), service)
+    elif shape := documents.format_of(head):
+        lines = documents.as_lines(chain([head], pieces), shape, readable(path))
+        log = _read_rows(readable(path), Layout(shape, {name: name for name in shape.required}), iter([lines]))
     else:
-        layout = recognise(str(path), head[: 1 << 20].decode(errors="replace"))
+        layout = recognise(str(path), head.decode(errors="replace"))
         rows = b"".join(head.split(b"\n", layout.first_line)[layout.first_line :])
         log = _read_rows(readable(path), layout, chain([rows], pieces))
     if not len(log.rows):
-        raise CgtraceError(f"{path} reads as {log.format.name} but holds no requests; check that the load ran")
+        only = f", only {show_left_out(log)}" if log.left_out else ""
+        raise CgtraceError(f"{path} reads as {log.format.name} but holds no requests{only}; check that the load ran")
     if log.clock.unit and len(log.rows) > 1 and not (np.round(log.rows.time / US) % (SECOND // US)).any():
         raise CgtraceError(f"the times in {path} are whole seconds, too coarse to place in a burst; {log.format.finer}")
     return log

@@ -3,17 +3,21 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
+import polars as pl
 
 from tracer.errors import CgtraceError
 from tracer.logs import formats
+from tracer.logs.containers import unwrapped
 from tracer.logs.formats import FORMATS, Format
 
 SEPARATORS = ",\t;|"
 TITLE_LINES = 30
+SAMPLED_LINES = 200  # from the first that is of a known format
+LONGEST_MATCHED = 10_000  # characters of a line
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Layout:
     first_line: int = 0  # of the rows
     separator: str = ","
     width: int = 0
+    is_wrapped: bool = False  # by a container runtime or the like
+    is_mixed: bool = False  # with lines of other output
 
 
 def _named(names: Sequence[str], stems: Sequence[str]) -> tuple[str, int | None] | None:
@@ -33,19 +39,20 @@ def _named(names: Sequence[str], stems: Sequence[str]) -> tuple[str, int | None]
 
 
 def _plain(names: Sequence[str], syntax: Any) -> Format | None:
-    start, end, duration = (
-        _named(names, stems) for stems in (formats.START_NAMES, formats.END_NAMES, formats.DURATION_NAMES)
-    )
-    time, length = start or end, duration or (start and end)
+    kinds = formats.START_NAMES, formats.END_NAMES, formats.TIME_NAMES, formats.DURATION_NAMES
+    start, end, either, duration = (_named(names, stems) for stems in kinds)
+    start = start or (either if end else None)
+    time, length = start or end or either, duration or (start and end)
     if not time or not length:
         return None
     name = "CSV" if syntax == "csv" else "JSON Lines"
-    stamps: Any = "start" if start else "end"
-    return Format(name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration)
+    stamps: Any = "start" if start else "end" if end else "either"
+    found = Format(name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration)
+    return replace(found, is_access_log=syntax == "json" and any(each in names for each in formats.LOGGER_NAMES))
 
 
 def _by_names(names: Sequence[str], syntax: str) -> Format | None:
-    known = (each for each in FORMATS if each.syntax == syntax and not each.first_row)
+    known = (each for each in FORMATS if each.syntax == syntax and not each.first_row and not each.listed_in)
     return next((each for each in known if set(each.required) <= set(names)), None) or _plain(names, syntax)
 
 
@@ -57,23 +64,32 @@ def _paths(value: Any, prefix: str = "") -> Iterator[str]:
 
 
 def _json(lines: list[str]) -> Layout | None:
+    """By the fields of the likeliest line, since a server's other output may have some of the same names."""
+    shapes: dict[tuple[str, ...], Format | None] = {}
     fields: dict[str, str] = {}
-    first_line = None
-    for number, line in enumerate(lines):
+    found: list[Format] = []
+    for line in (each for each in lines if each.lstrip().startswith("{")):
         try:
-            row = orjson.loads(line)
+            own = {path.lower(): path for path in _paths(orjson.loads(line))}
         except orjson.JSONDecodeError:
             continue
-        if isinstance(row, dict):
-            first_line = number if first_line is None else first_line
-            fields = {path.lower(): path for path in _paths(row)} | fields
-    found = _by_names(list(fields), "json")
-    return Layout(found, fields, first_line or 0) if found else None
+        if (names := tuple(own)) not in shapes:
+            shapes[names] = _by_names(names, "json")
+        if shape := shapes[names]:
+            found.append(shape)
+            fields = own | fields
+        if len(found) >= SAMPLED_LINES:
+            break
+    best = max(found, key=lambda each: (each in FORMATS, found.count(each)), default=None)
+    return Layout(best, fields, is_mixed=best.is_access_log) if best else None
 
 
 def _delimited(number: int, line: str) -> Layout | None:
     for separator in filter(line.__contains__, SEPARATORS):
-        cells = [cell.strip() for cell in next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))]
+        cells = [
+            cell.strip()
+            for cell in next(csv.reader([line[:LONGEST_MATCHED]], delimiter=separator, skipinitialspace=True))
+        ]
         names = [cell.lower().lstrip("# ") for cell in cells]
         if found := _by_names(names, "csv"):
             fields = {name: str(names.index(name)) for name in names}
@@ -86,26 +102,35 @@ def _delimited(number: int, line: str) -> Layout | None:
     return None
 
 
-def _text(number: int, line: str) -> Layout | None:
-    for each in FORMATS:
-        if each.syntax == "text" and all(re.search(pattern, line) for pattern in each.required):
-            return Layout(each, {pattern: pattern for pattern in (*each.required, *each.labels)}, number)
-    return None
+def _text(lines: list[str]) -> Layout | None:
+    """A server may print a lot before its first access line."""
+    text = pl.Series(lines, dtype=pl.String)
+    known = [each for each in FORMATS if each.syntax == "text"]
+    counts = [int((text.str.contains(each.time) & text.str.contains(each.duration)).sum()) for each in known]
+    best = known[counts.index(max(counts))]
+    patterns = (*best.required, *best.labels, *best.ruled_by)
+    return Layout(best, dict(zip(patterns, patterns, strict=True)), is_mixed=True) if max(counts) else None
 
 
 def recognise(name: str, head: str) -> Layout:
-    lines = [line.replace("\0", "").replace("\r", "") for line in head.split("\n", 200)[:200]]
-    found = _json(lines)
-    for number, line in enumerate(lines[:TITLE_LINES] if "\0" not in head[:1000] else []):
-        found = found or _delimited(number, line) or _text(number, line)
-    if found:
+    lines = head.replace("\0", "").replace("\r", "").split("\n")
+    own = unwrapped(pl.Series(lines)).to_list()
+    is_text = "\0" not in head[:1000]
+    tables = (_delimited(number, line) for number, line in enumerate(lines[:TITLE_LINES] if is_text else []))
+    if own != lines and (found := _json(own)):
+        return replace(found, is_wrapped=True, is_mixed=True)
+    if found := _json(lines) or next(filter(None, tables), None):
+        return found
+    if is_text and (found := _text(own)):
+        return replace(found, is_wrapped=own != lines)
+    if is_text and (found := _text(lines)):
         return found
     for pattern, what, fix in formats.REFUSALS:
-        if re.search(pattern, head[:100_000], re.M):
+        if any(re.search(pattern, each[:100_000], re.M) for each in (head, "\n".join(own))):
             raise CgtraceError(f"{name} is {what}; {fix}")
     if not head.strip():
         raise CgtraceError(f"{name} is empty; check that the load tool finished writing it")
     raise CgtraceError(
-        f"{name} is not a request log that cgtrace knows; give one from k6, vegeta, JMeter, hey, h2load, Envoy, "
-        "nginx or OTLP, or a UTF-8 CSV with the columns start and duration_ms"
+        f"{name} is not a request log that cgtrace knows; give one from k6, vegeta, JMeter, hey, oha, h2load, "
+        "ghz, Envoy, nginx, Caddy, Traefik, HAProxy or OTLP, or a UTF-8 CSV with the columns start and duration_ms"
     )

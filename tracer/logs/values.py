@@ -38,6 +38,12 @@ def number(text: pl.Series) -> pl.Series:
     return values
 
 
+def without_grouping(text: pl.Series) -> pl.Series:
+    """For whole numbers, which a spreadsheet may have saved as 1.061 or 1,061."""
+    is_grouped = text.str.contains(r"^[1-9]\d{0,2}(?:[.,'\s]\d{3})+$")
+    return text.str.replace_all(r"\D", "").zip_with(is_grouped.fill_null(False), text) if is_grouped.any() else text
+
+
 def with_unit(text: pl.Series) -> pl.Series:
     """Nanoseconds from the likes of '12.5ms'."""
     parts = text.str.to_lowercase().str.extract_groups(r"^([\d.,]+) ?(ns|us|µs|ms|s)$").struct
