@@ -1,13 +1,12 @@
-"""Runs tests on other kernels, in QEMU: python -m tests.vm [--quick] [GUEST...] [-- PYTEST OPTIONS]
+"""Runs tests on other kernels, in QEMU: python -m tests.vm [--quick | --others] [GUEST...] [-- PYTEST OPTIONS]
 
-With --quick, the guests that are named run only their core tests. Every other kernel of the matrix is booted too, far
-enough to load and attach the programs.
+With --quick, the guests run only their core tests. With --others, every kernel of the matrix that they do not cover is
+booted instead, far enough to load and attach the programs.
 """
 
 import shlex
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.vm import probe, userland
 from tests.vm.machine import run_python
@@ -34,19 +33,16 @@ def passes(name, options, is_quick=False):
 
 def main(arguments):
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    names, is_quick = [each for each in arguments[:split] if each != "--quick"] or list(GUESTS), "--quick" in arguments
+    names = [each for each in arguments[:split] if each not in ("--quick", "--others")] or list(GUESTS)
     if unknown := set(names) - set(GUESTS):
         sys.exit(f"no guest {', '.join(unknown)}; choose from {', '.join(GUESTS)}")
     probe.build()
     userland.old_libbpf()
     userland.install_wheel()
-    others = kernels_left_out(names) if is_quick else []
-    for name in others:  # one at a time, since they share their archives
-        GUESTS[name].kernel.files()
-    with ThreadPoolExecutor(2) as pool:  # loading times nothing
-        results = dict(zip(others, pool.map(lambda name: passes(name, [LOAD_TEST]), others), strict=True))
-    results |= {name: passes(name, arguments[split + 1 :] or ["tests/kernel"], is_quick) for name in names}
-    failed = [name for name, passed in results.items() if not passed]
+    options = arguments[split + 1 :] or ["tests/kernel"]
+    if "--others" in arguments:
+        names, options = kernels_left_out(names), [LOAD_TEST]
+    failed = [name for name in names if not passes(name, options, "--quick" in arguments)]
     sys.exit(f"failed in: {', '.join(failed)}" if failed else 0)
 
 

@@ -41,9 +41,15 @@ class Guest:
         return self.kernel.archive.architecture
 
 
+# Sockets are traced in the same way on every kernel from 6.5.
+AS_ON_THE_HOST = ("test_incomplete", "test_messages", "test_socket_kinds", "test_http2", "udp")
 GUESTS = {
     "5.10-v1": Guest(Kernel(DEBIAN_11), 1, marker="guest and not mptcp and not first_bytes"),
-    "6.1-v1": Guest(Kernel(DEBIAN_12), 1, spared=("readmes", "another_tier")),
+    "6.1-v1": Guest(
+        Kernel(DEBIAN_12),
+        1,
+        spared=("readmes", "another_tier", "wall_clock", "never", "freezer", "installed", "top_covers", "sleepy"),
+    ),
     "6.1-v2": Guest(Kernel(DEBIAN_12), 2, cpus=8),
     "6.1-bcc": Guest(Kernel(DEBIAN_12), 1, without_btf=True, marker="bcc"),
     "6.12-v1": Guest(Kernel(DEBIAN_13), 1, boot="preempt=full"),
@@ -53,7 +59,7 @@ GUESTS = {
         Kernel(BACKPORTS),
         2,
         marker="guest or sched_ext",
-        spared=("capabilities", "function_hooks", "wall_clock", "another_tier", "MPTCP"),
+        spared=("capabilities", "function_hooks", "another_tier", "sleepy", *AS_ON_THE_HOST),
     ),
     "newest-rt": Guest(Kernel(BACKPORTS, "rt-amd64"), 2),
     "arm64": Guest(Kernel(Archive(("trixie",), "arm64"), "arm64"), 2, marker="arm64", spared=("udp", "MPTCP")),

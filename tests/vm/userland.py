@@ -37,7 +37,8 @@ def pip_install(target, *arguments):
 def install_wheel():
     shutil.rmtree(INSTALLED, ignore_errors=True)
     with tempfile.TemporaryDirectory() as dist:
-        build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", dist, ROOT]
+        # By way of an sdist, which leaves the checkout's own build alone for the tests that run meanwhile.
+        build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", dist, ROOT]
         subprocess.run(build, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         pip_install(INSTALLED, "--no-deps", *Path(dist).glob("*.whl"))
 
