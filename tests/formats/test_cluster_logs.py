@@ -23,6 +23,9 @@ WRAPPINGS = {
     "none": lambda line: line,
     "CRI": lambda line: f"{STAMP} stdout F {line}",
     "CRI, in parts": lambda line: f"{STAMP} stdout P {line[:30]}\n{STAMP} stdout F {line[30:]}",
+    "CRI, in parts around another stream": lambda line: (
+        f"{STAMP} stdout P {line[:30]}\n{STAMP} stderr F \n{STAMP} stdout F {line[30:]}"
+    ),
     "Docker": lambda line: docker(line + "\n"),
     "Docker, in parts": lambda line: docker(line[:30]) + "\n" + docker(line[30:] + "\n"),
     "kubectl": lambda line: f"[pod/web-7d9f/app] {STAMP} {line}",
@@ -31,7 +34,7 @@ WRAPPINGS = {
 }
 OTHER_OUTPUT = [
     f"{STAMP[:-4]}Z\tinfo\tads\treconnected",
-    '{"level":"info","ts":1799000000.5,"msg":"ready","request":1}',
+    '{"level":"info","ts":1799000000.5,"msg":"ready","request":1,"duration":0.5}',
 ]
 
 
@@ -141,6 +144,42 @@ def test_a_log_of_another_run_gets_no_verdict(released, tmp_path, seed):
     text = "".join(f"{start},{chance.randrange(MS, (5, 200)[seed % 2] * MS)}\n" for start in starts)
     with pytest.raises(CgtraceError, match="does not fit this trace"):
         joined(released, tmp_path / "log", "start_ns,duration_ns\n" + text)
+
+
+def rewritten(released, name, change):
+    """`change` gives the rows that the log has for a traced start and length."""
+    origin, (_, header, row) = Recording(released.file).header.wall_ns, LOGS[name]
+    traced = ((origin + each["start_ns"], each["end_ns"] - each["start_ns"]) for each in released.timeline["requests"])
+    return "\n".join([header, *(row(*each) for pair in traced for each in change(*pair))]).lstrip() + "\n"
+
+
+def test_the_clock_wins_over_a_busier_run_in_the_same_log(released, tmp_path):
+    text = rewritten(released, "h2load", lambda s, d: [(s, d), *[(s + 60 * SECOND, d)] * 5])
+    logged = joined(released, tmp_path / "log", text)["requests"]
+    assert (logged["count"], logged["clock_offset_ns"]) == (260, pytest.approx(0, abs=MS))
+
+
+def test_a_rerun_on_the_same_schedule_is_not_moved_onto_the_trace(released, tmp_path):
+    with pytest.raises(CgtraceError, match="does not overlap"):
+        joined(
+            released, tmp_path / "log", rewritten(released, "h2load", lambda s, d: [(s + 60 * SECOND, min(d, 4 * MS))])
+        )
+
+
+def test_other_replicas_requests_are_left_out(released, tmp_path):
+    chance = random.Random(1)
+    text = rewritten(released, "Caddy", lambda s, d: [(s, d), *((s + chance.randrange(300 * MS), MS) for _ in "ab")])
+    logged = joined(released, tmp_path / "log", text)["requests"]
+    assert (logged["count"], logged["latency_ns"]) == (
+        260,
+        pytest.approx(released.summary["requests"]["latency_ns"], abs=MS),
+    )
+
+
+@pytest.mark.parametrize("length", [0, MS])
+def test_a_log_that_starts_its_clock_at_the_read_does_not_clear_the_limit(released, tmp_path, length):
+    summary = joined(released, tmp_path / "log", rewritten(released, "nginx", lambda s, d: [(s + d - length, length)]))
+    assert (summary["verdict"], summary["requests"]["source"]) == (released.verdict, "nginx")
 
 
 def test_a_log_from_across_a_network_fits(released, tmp_path):

@@ -30,6 +30,7 @@ from tracer.whatif.predict import Replays
 from tracer.whatif.sample import Sampler
 
 if TYPE_CHECKING:
+    from tracer.logs.join import Joined
     from tracer.logs.log import Log
 
 GATE_TRIPPED = 3
@@ -49,7 +50,7 @@ class Read:
 
     def whatif(self, question: Question, cgroup: str | None = None) -> WhatIf:
         """Of the limit that the verdict blames, unless another is named."""
-        group = (cgroup is None and diagnose(self.evidence).culprit) or group_named(self.evidence, cgroup)
+        group = (cgroup is None and diagnose(self.replays.evidence).culprit) or group_named(self.evidence, cgroup)
         return answer(self.replays, group, question)
 
 
@@ -96,7 +97,7 @@ class Reading:
             raise CgtraceError(f"{self.file} has no requests to port {self.port}; leave out --port to see which it has")
         return evidence
 
-    def _measure_with(self, path: Path, observers: Iterable[Observer]) -> tuple[Evidence, Requests, list[str]]:
+    def _measure_with(self, path: Path, observers: Iterable[Observer]) -> tuple[Joined, list[str]]:
         from concurrent.futures import ThreadPoolExecutor
 
         from tracer.logs.join import join
@@ -112,19 +113,21 @@ class Reading:
                 reading.result()  # a bad log need not wait for a long recording
 
         evidence = self._measure([check_log, traced.add, *observers])
-        joined = join(log := reading.result(), traced.take(evidence), evidence, self.clock_offset)
-        return joined.evidence, joined.requests, log.labels
+        return join(log := reading.result(), traced.take(evidence), evidence, self.clock_offset), log.labels
 
     def run(self, *observers: Observer) -> Read:
         """Reads the recording once, and shows each step to the observers."""
         sampler = Sampler()
         observers = (*observers, sampler.add)
-        evidence, logged, labels = (
-            self._measure_with(self.log, observers) if self.log else (self._measure(observers), None, [])
-        )
-        for text in evidence.notes:
+        if self.log:
+            joined, labels = self._measure_with(self.log, observers)
+            replays = Replays(joined.for_verdict, sampler, joined.requests if joined.for_verdict.logged else None)
+            read = Read(joined.evidence, replays, joined.requests, labels)
+        else:
+            read = Read(evidence := self._measure(observers), Replays(evidence, sampler), None, [])
+        for text in read.evidence.notes:
             note(text)
-        return Read(evidence, Replays(evidence, sampler, logged), logged, labels)
+        return read
 
 
 def fail_if[Command: Callable[..., Any]](example: str) -> Callable[[Command], Command]:

@@ -110,6 +110,11 @@ def _notes(evidence: Evidence, cgroups: list[TracedCgroup]) -> list[str]:
     if (untimed := evidence.ports.untimed()) and not evidence.logged:
         fix = "To time it, pass the load tool's log with --requests."
         notes.append(f"Data arrived on {show_listeners(untimed)} and was not timed. {fix}")
+    if (sealed := evidence.ports.sealed()) and not evidence.logged and not evidence.header.missing:
+        notes.append(
+            f"The protocol on {show_listeners(sealed)} cannot be seen, as under TLS that is older than the trace. If "
+            "it is HTTP/2, streams that are sent together count as one request."
+        )
     for policy, threads in evidence.exempt_threads().items():
         names = ", ".join(sorted({thread.comm for thread in threads})[:NAMES_IN_A_NOTE])
         real_time = "Real-time throttling, as by cpu.rt_runtime_us or kernel.sched_rt_runtime_us,"
@@ -146,7 +151,8 @@ def _quota_use(evidence: Evidence, group: int) -> QuotaUse | None:
 
 
 def summarise(evidence: Evidence, replays: Replays) -> Summary:
-    diagnosis, header, cgroups = diagnose(evidence), evidence.header, _cgroups(evidence)
+    """The verdict is drawn from the same evidence as the replays."""
+    diagnosis, header, cgroups = diagnose(replays.evidence), evidence.header, _cgroups(evidence)
     ports = [_port(each, evidence) for each in sorted(evidence.ports.listed(), key=lambda each: each.is_inner)]
     own = [each for each in evidence.listed_groups if each in evidence.spending]
     # Nested limits would count the same CPU time twice, so one group speaks for all.
@@ -161,7 +167,7 @@ def summarise(evidence: Evidence, replays: Replays) -> Summary:
         switches=evidence.usage.switches,
         lost_events=evidence.lost,
         unseen_ns=evidence.unseen,
-        verdict=_verdict(evidence, diagnosis, replays),
+        verdict=_verdict(replays.evidence, diagnosis, replays),
         notes=_notes(evidence, cgroups),
         cgroups=cgroups,
         worst_bursts=_worst_bursts(evidence),

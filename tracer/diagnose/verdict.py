@@ -119,6 +119,8 @@ def _largest_part(cause: Cause, times: Parts[float], sleeps: list[Sleep]) -> tup
 
 
 def _instead_of_requests(evidence: Evidence, measured: Latencies) -> str:
+    if evidence.ports.multiplexed() and measured is not evidence.requests:
+        return "Its requests cannot be told apart"
     if measured.total:
         is_at_start = len(evidence.bursts) and evidence.bursts.end.max() < evidence.arrival_slots.min() + ONE_EVENT
         why = "came only after the stalls, as after a slow start" if is_at_start else "cannot speak for its other work"
@@ -193,7 +195,8 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         limit, use = show_cpus(evidence.limits(culprit).cpus), show_share(evidence.average_use(culprit))
         doing += f" by {evidence.name(culprit)} (limit {limit}, average use {use})"
         if measured:
-            event, (low, high) = _event(evidence, measured, culprit), throttled_range(measured, evidence)
+            event = "" if measured is unread else _event(evidence, measured, culprit)
+            low, high = throttled_range(measured, evidence)
             share = f"between {show_share(low)} and {show_share(high)}" if high - low >= NOTABLE_RANGE else share
     else:
         doubt = _doubt_of_the_limit(evidence, measured, times, sleeps)

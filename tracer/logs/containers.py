@@ -10,6 +10,7 @@ _SYSLOG = rf"(?:\w{{3}} [ \d]\d \d\d:\d\d:\d\d|{_TIME}) [\w.-]+ [\w.-]+\[\d+\]: 
 PREFIX = rf"^(?:{_SYSLOG}|(?:{_SOURCE})?(?:{_TIME} (?:std(?:out|err) [FP] )?)?)"
 # A runtime cuts a line of over 16 kB into several. CRI marks those that go on with P; Docker leaves their newline out.
 CRI_PART = rf"^{_TIME} std(?:out|err) P "
+STREAM = r'(?:^\S+ |"stream":")std(out|err)\b'
 DOCKER_LINE, DOCKER_END = '{"log":', r'\n","stream":'
 
 
@@ -35,6 +36,7 @@ def unwrapped(lines: pl.Series) -> pl.Series:
         own = logged.zip_with(is_docker, own)
     if not is_part.any():
         return own
-    parts = pl.DataFrame({"text": own, "is_part": is_part, "line": (~is_part).cum_sum().shift(fill_value=0)})
-    whole = pl.col("text").str.join("").over("line")
+    parts = pl.DataFrame({"text": own, "is_part": is_part, "stream": lines.str.extract(STREAM)})
+    parts = parts.with_columns(line=(~pl.col("is_part")).cum_sum().shift(fill_value=0).over("stream"))
+    whole = pl.col("text").str.join("").over("stream", "line")
     return parts.select(pl.when("is_part").then(pl.lit("")).otherwise(whole)).to_series()

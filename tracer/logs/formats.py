@@ -254,5 +254,6 @@ REFUSALS = (
     (r"\[\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d ", "an access log whose times are whole seconds", NGINX_FIX),
     (r"Z\t(info|warn)\t", "Istio's output, with no access lines", "set meshConfig.accessLogFile to /dev/stdout"),
     (r'^\{"level":\s?"\w+",\s?"ts":', "a server's output, with no access lines", "turn its access log on"),
+    (r"\A\s*\[\s*\{", "one JSON array", "put each request on a line, with `jq -c '.[]'`"),
     (r"^CGTRACE$", "a recording", "give --requests the load tool's log"),
 )

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracer.arrays import tables
+from tracer.arrays import runs, tables
 from tracer.errors import CgtraceError
-from tracer.logs import align, fitness
-from tracer.logs.log import Log, show_left_out
+from tracer.logs import align
+from tracer.logs.fitness import FEWEST, Fitness
+from tracer.logs.log import Log
+from tracer.logs.notes import misses_the_stalls, notes_on
 from tracer.logs.placement import place
 from tracer.logs.traced import IDS, TIMES, Traced
 from tracer.measure.bursts import recounted
@@ -19,20 +21,21 @@ from tracer.model.requests import Ending, Requests
 from tracer.model.sched import NO_GROUP
 from tracer.model.summary import LabelFigures, LoggedRequests
 from tracer.model.table import UNKNOWN, Column, Spans
-from tracer.units import MS, SECOND, US, counted, show_time
+from tracer.units import MS, US, show_time
 
 MATCHING = 2 * MS  # how far the edges of a logged request may lie inside those of its traced one
 EDGE = MS  # a logged request may stick out of the trace by this much, as the error of the alignment
 LISTED_LABELS = 20
 UNKNOWN_IN_32_BITS = (1 << 32) - 1
-# The sockets' p99 must be this many times the log's, and this much more, before the log is said to miss something.
-FAR_SLOWER, NOTABLY_SLOWER = 2, 5 * MS
+OF_REPLICAS = 1.5  # a log with so many times the traced requests is of other servers too
+OTHERS_REQUEST = "request of another server"
 
 
 @dataclass(frozen=True)
 class Joined:
     evidence: Evidence
     requests: Requests  # in order of time
+    for_verdict: Evidence  # without the log, if that misses the stalls
 
 
 def _inside(logged: Spans, log: Log, evidence: Evidence) -> tuple[Spans, Column]:
@@ -66,6 +69,9 @@ def _from_matches(
         brief = getattr(traced.requests, name)[row]
         taken[name] = (brief * scale if name in TIMES else brief).astype(np.int64)
         taken[name][~is_matched | (brief == UNKNOWN_IN_32_BITS)] = UNKNOWN
+    # Streams in lock-step under TLS are one traced request.
+    is_known = taken["own_cpu"] != UNKNOWN
+    taken["own_cpu"][is_known] //= np.bincount(row[is_known])[row[is_known]]
     return taken, is_matched
 
 
@@ -104,44 +110,43 @@ def _by_label(requests: Requests, names: list[str], evidence: Evidence) -> list[
     return [LabelFigures(**vars(each), label=names[label]) for label, each in zip(longest, figures, strict=True)]
 
 
-def _notes(log: Log, figures: LoggedRequests, evidence: Evidence) -> list[str]:
-    notes = [
-        f"Read {counted(figures.count, 'request')} from {log.name} ({log.format.name}); clock offset "
-        f"{round(figures.clock_offset_ns / SECOND, 4) or 0:+.4f}s, {figures.clock_offset_is}."
-    ]
-    if figures.outside:
-        notes.append(f"Left out {counted(figures.outside, 'logged request')} from outside the traced time.")
-    if log.format.stamps == "either":
-        how = "assumed" if figures.clock_offset_is == "assumed" else "found from the trace"
-        notes.append(f"Its times are the {figures.stamps}s of the requests, as {how}.")
-    if log.left_out:
-        notes.append(f"Left out {show_left_out(log)}.")
-    if log.cut_lines:
-        notes.append(f"Dropped 1 line of {log.name}: the last is cut short.")
-    if log.format.omits_failures and (abandoned := evidence.ports.paired().total - evidence.ports.paired().count):
-        notes.append(
-            f"{log.format.name} does not log requests that time out or fail, and the sockets show "
-            f"{counted(abandoned, 'incomplete request')}. Leave out --requests to count them."
-        )
-    elif (ours := evidence.ports.paired().p99 or 0) > FAR_SLOWER * (figures.latency_ns.p99 or 0) + NOTABLY_SLOWER:
-        notes.append(
-            f"The sockets show a p99 of {show_time(ours)}: a server's own log misses the time before it reads."
-        )
-    return notes
+def _served_here(logged: Spans, log: Log, matcher: align.Matcher) -> Column:
+    """The rows that are the target's. Of a log with far more than it served, that is the nearest to each of those."""
+    traced = matcher.traced
+    served = np.count_nonzero((traced.end >= logged.end.min()) & (traced.start <= logged.start.max()))
+    if len(logged) <= OF_REPLICAS * served + FEWEST:
+        return np.arange(len(logged))
+    if log.format.is_access_log:
+        logged, traced = Spans(logged.end, logged.end), Spans(traced.end, traced.end)
+    # In order of time, so that the requests of one batch each get a row of their own.
+    nearest = np.argsort(logged.end, kind="stable")
+    wanted = np.sort(np.argsort(nearest)[align.Matcher(logged).match(traced)[0]])
+    rows: Column = np.unique(
+        nearest[runs.first_come_first_served(wanted, np.arange(len(logged))).clip(0, len(logged) - 1)]
+    )
+    return rows
 
 
 def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Joined:
     matcher = align.Matcher(traced.requests) if len(traced.requests) else None
-    placed = place(log, traced, matcher, evidence, offset)
+    has_all = matcher and evidence.sees_every_request and not evidence.ports.sealed()
+    fitness = Fitness(traced.activity, matcher if evidence.sees_every_request else None, log.format.is_access_log)
+    placed = place(log, traced, matcher, fitness, evidence, offset)
     logged, labels = _inside(placed.requests, log, evidence)
     placed = replace(placed, requests=tables.empty(Spans))  # with a million requests, the memory matters
-    if not fitness.fits(logged, traced, matcher, log.format.is_access_log):
+    if not fitness.is_plausible(logged):
         raise CgtraceError(
             f"{log.name} does not fit this trace: its requests are no nearer to the traced ones than by chance; give "
-            "the log of this run and this target, or correct its clock with --clock-offset"
+            "the log of this run and this replica alone"
+            + ", or its clock's error with --clock-offset"
+            * (offset is None)
         )
+    outside, inside = len(log.rows) - len(logged), len(logged)
+    if matcher and has_all and len(rows := _served_here(logged, log, matcher)) < inside:
+        logged, labels = tables.take(logged, rows), labels[rows]
+        log = replace(log, left_out={**log.left_out, OTHERS_REQUEST: inside - len(rows)})
     requests, matched = _split(logged, labels, traced, matcher, MATCHING + 2 * placed.resolution, evidence)
-    del matcher
+    del matcher, fitness
     latencies = _latencies(requests)
     figures = LoggedRequests(
         **vars(figures_of(latencies, evidence)),
@@ -150,13 +155,14 @@ def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Jo
         clock_offset_is=placed.offset_is,
         stamps=placed.stamps,
         matched=matched,
-        outside=len(log.rows) - len(requests),
+        outside=outside,
         cut_lines=log.cut_lines,
         left_out=sum(log.left_out.values()),
         labels=_by_label(requests, log.labels, evidence),
     )
-    bursts, notes = recounted(evidence.bursts, requests), evidence.notes + _notes(log, figures, evidence)
+    bursts, notes = recounted(evidence.bursts, requests), evidence.notes + notes_on(log, latencies, figures, evidence)
     logged_evidence = replace(
         evidence, logged=Logged(latencies, figures), bursts=bursts, arrival_slots=slots_of(requests.start), notes=notes
     )
-    return Joined(logged_evidence, requests)
+    is_blind = misses_the_stalls(log, latencies, evidence)
+    return Joined(logged_evidence, requests, evidence if is_blind else logged_evidence)

@@ -11,7 +11,7 @@ from tracer.errors import CgtraceError
 from tracer.logs.formats import Format
 
 # A collector may write all three to one file.
-MARK = re.compile(rb'\A[^\n]{0,1000}\s*"resource(?:Spans|Metrics|Logs)"')
+MARK = re.compile(rb'\A.{0,1000}"resource(?:Spans|Metrics|Logs)"', re.S)
 FORMAT = Format("OTLP", "json", "startTimeUnixNano", "endTimeUnixNano", 1, is_access_log=True)
 SERVER_KINDS = (2, "SPAN_KIND_SERVER")
 LARGEST_DOCUMENT = 64 << 20

@@ -104,9 +104,11 @@ class _Parser:
         if shape.never:
             keep &= ~pl.col(shape.never[0]).str.contains(shape.never[1]).fill_null(False)
         if shape.syntax == "csv":  # a file that is appended to repeats its header
-            keep &= pl.col("time").str.to_lowercase().ne_missing(shape.time)
+            keep &= pl.col("time").str.to_lowercase().str.replace_all(" ", "").ne_missing(shape.time)
         rows = self.sieve.requests(rows.filter(keep))
-        return rows.with_columns(values.without_grouping(rows[name]) for name in ("time", "duration") if shape.is_whole)
+        marks = 1 if shape.is_whole else 3  # fewer may be a fraction, but so many are an epoch time
+        whole = ("time", "duration") if shape.is_whole else ("time",) if shape.syntax == "csv" else ()
+        return rows.with_columns(values.without_grouping(rows[name], marks) for name in whole)
 
     def _durations(self, rows: pl.DataFrame, times: pl.Series) -> pl.Series:
         if self._layout.format.duration_is_end:

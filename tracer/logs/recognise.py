@@ -2,8 +2,10 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -16,7 +18,7 @@ from tracer.logs.formats import FORMATS, Format
 
 SEPARATORS = ",\t;|"
 TITLE_LINES = 30
-SAMPLED_LINES = 200  # from the first that is of a known format
+SAMPLED_LINES = 3000  # of JSON
 LONGEST_MATCHED = 10_000  # characters of a line
 
 
@@ -48,7 +50,10 @@ def _plain(names: Sequence[str], syntax: Any) -> Format | None:
     name = "CSV" if syntax == "csv" else "JSON Lines"
     stamps: Any = "start" if start else "end" if end else "either"
     found = Format(name, syntax, time[0], length[0], length[1], formats.LABEL_NAMES, stamps, time[1], not duration)
-    return replace(found, is_access_log=syntax == "json" and any(each in names for each in formats.LOGGER_NAMES))
+    if syntax != "json" or not any(each in names for each in formats.LOGGER_NAMES):
+        return found
+    # A label tells a request from whatever else the server times.
+    return replace(found, is_access_log=True, needs=tuple(each for each in found.labels if each in names)[:1])
 
 
 def _by_names(names: Sequence[str], syntax: str) -> Format | None:
@@ -66,9 +71,9 @@ def _paths(value: Any, prefix: str = "") -> Iterator[str]:
 def _json(lines: list[str]) -> Layout | None:
     """By the fields of the likeliest line, since a server's other output may have some of the same names."""
     shapes: dict[tuple[str, ...], Format | None] = {}
-    fields: dict[str, str] = {}
-    found: list[Format] = []
-    for line in (each for each in lines if each.lstrip().startswith("{")):
+    fields: dict[Format, dict[str, str]] = {}
+    found: Counter[Format] = Counter()
+    for line in islice((each for each in lines if each.lstrip().startswith("{")), SAMPLED_LINES):
         try:
             own = {path.lower(): path for path in _paths(orjson.loads(line))}
         except orjson.JSONDecodeError:
@@ -76,12 +81,10 @@ def _json(lines: list[str]) -> Layout | None:
         if (names := tuple(own)) not in shapes:
             shapes[names] = _by_names(names, "json")
         if shape := shapes[names]:
-            found.append(shape)
-            fields = own | fields
-        if len(found) >= SAMPLED_LINES:
-            break
-    best = max(found, key=lambda each: (each in FORMATS, found.count(each)), default=None)
-    return Layout(best, fields, is_mixed=best.is_access_log) if best else None
+            found[shape] += 1
+            fields[shape] = own | fields.get(shape, {})
+    best = max(found, key=lambda each: (each in FORMATS, bool(each.needs), found[each]), default=None)
+    return Layout(best, fields[best], is_mixed=best.is_access_log) if best else None
 
 
 def _delimited(number: int, line: str) -> Layout | None:
@@ -90,7 +93,7 @@ def _delimited(number: int, line: str) -> Layout | None:
             cell.strip()
             for cell in next(csv.reader([line[:LONGEST_MATCHED]], delimiter=separator, skipinitialspace=True))
         ]
-        names = [cell.lower().lstrip("# ") for cell in cells]
+        names = [cell.lower().lstrip("#").replace(" ", "") for cell in cells]
         if found := _by_names(names, "csv"):
             fields = {name: str(names.index(name)) for name in names}
             return Layout(found, fields, number + 1, separator, len(cells))
@@ -104,7 +107,7 @@ def _delimited(number: int, line: str) -> Layout | None:
 
 def _text(lines: list[str]) -> Layout | None:
     """A server may print a lot before its first access line."""
-    text = pl.Series(lines, dtype=pl.String)
+    text = pl.Series([line for line in lines if not line.lstrip().startswith("{")], dtype=pl.String)
     known = [each for each in FORMATS if each.syntax == "text"]
     counts = [int((text.str.contains(each.time) & text.str.contains(each.duration)).sum()) for each in known]
     best = known[counts.index(max(counts))]
@@ -117,13 +120,17 @@ def recognise(name: str, head: str) -> Layout:
     own = unwrapped(pl.Series(lines)).to_list()
     is_text = "\0" not in head[:1000]
     tables = (_delimited(number, line) for number, line in enumerate(lines[:TITLE_LINES] if is_text else []))
-    if own != lines and (found := _json(own)):
-        return replace(found, is_wrapped=True, is_mixed=True)
-    if found := _json(lines) or next(filter(None, tables), None):
+    is_wrapped = own != lines
+    as_json = _json(own)
+    as_json = replace(as_json, is_wrapped=True, is_mixed=True) if as_json and is_wrapped else as_json
+    if as_json and as_json.format in FORMATS:
+        return as_json
+    # A server's other output may be JSON that only looks like requests.
+    as_text = _text(own) if is_text else None
+    as_text = as_text and replace(as_text, is_wrapped=is_wrapped)
+    if found := (None if as_json else next(filter(None, tables), None)) or as_text or as_json:
         return found
-    if is_text and (found := _text(own)):
-        return replace(found, is_wrapped=own != lines)
-    if is_text and (found := _text(lines)):
+    if is_wrapped and is_text and (found := _text(lines)):  # what looked like a prefix was its own
         return found
     for pattern, what, fix in formats.REFUSALS:
         if any(re.search(pattern, each[:100_000], re.M) for each in (head, "\n".join(own))):

@@ -1,6 +1,8 @@
 """Leaves out what is in a log but is no request that the target served, and counts it."""
 
 from collections import Counter
+from functools import reduce
+from operator import and_
 
 import polars as pl
 
@@ -25,12 +27,10 @@ class Sieve:
         if not layout.is_mixed:
             return block
         lines = unwrapped(lines_of(block)) if layout.is_wrapped else lines_of(block)
-        time, duration = layout.fields[self._format.time], layout.fields[self._format.duration]
+        patterns = [layout.fields[name] for name in self._format.required]
         if self._format.syntax == "json":
-            key = f'"{duration.rpartition(".")[2]}"'
-            is_access = lines.str.contains(r"^\s*\{") & lines.str.contains(pl.escape_regex(key) + r"\s*:")
-        else:
-            is_access = lines.str.contains(time) & lines.str.contains(duration)
+            patterns = [rf'^\s*\{{.*"{pl.escape_regex(key.rpartition(".")[2])}"\s*:' for key in patterns]
+        is_access = reduce(and_, map(lines.str.contains, patterns))
         others = int((~is_access & (lines.str.strip_chars() != "")).sum())
         self.left_out[OTHER_OUTPUT] += others
         if not others and not layout.is_wrapped:

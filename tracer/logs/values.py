@@ -38,9 +38,9 @@ def number(text: pl.Series) -> pl.Series:
     return values
 
 
-def without_grouping(text: pl.Series) -> pl.Series:
+def without_grouping(text: pl.Series, fewest_marks: int) -> pl.Series:
     """For whole numbers, which a spreadsheet may have saved as 1.061 or 1,061."""
-    is_grouped = text.str.contains(r"^[1-9]\d{0,2}(?:[.,'\s]\d{3})+$")
+    is_grouped = text.str.contains(rf"^[1-9]\d{{0,2}}(?:[.,'\s]\d{{3}}){{{fewest_marks},}}$")
     return text.str.replace_all(r"\D", "").zip_with(is_grouped.fill_null(False), text) if is_grouped.any() else text
 
 

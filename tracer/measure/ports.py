@@ -39,6 +39,7 @@ class Listener:
     missed: int = 0
     has_traffic: bool = False  # noted only on kernels that may hide the answers
     is_multiplexed: bool = False
+    is_sealed: bool = False
 
     @property
     def transport(self) -> str:
@@ -91,6 +92,9 @@ class Ports:
     def multiplexed(self) -> list[Listener]:
         return [each for each in self.entries if each.is_multiplexed]
 
+    def sealed(self) -> list[Listener]:
+        return [each for each in self.entries if each.is_sealed and each.is_timed]
+
     def untimed(self) -> list[Listener]:
         return [each for each in self.entries if each.is_untimed]
 
@@ -141,13 +145,14 @@ class PortTally:
         self._counts: dict[str, Counter[int]] = defaultdict(Counter)  # by the name that a Listener gives them
         self._evident: set[int] = set()  # any other takes only messages that need no answer
         self._multiplexed: frozenset[int] = frozenset()
+        self._sealed: frozenset[int] = frozenset()
         self._parties: dict[int, Party] = {}
         self._signs, self._unmeasured = TimerSigns(), 0
 
     def add(self, step: Step) -> None:
         served = step.served
         self._unmeasured += served.unmeasured
-        self._multiplexed = served.multiplexed
+        self._multiplexed, self._sealed = served.multiplexed, served.sealed
         self._signs = TimerSigns(
             *map(sum, zip(*map(astuple, (self._signs, served.signs, served.background)), strict=True))
         )
@@ -175,6 +180,7 @@ class PortTally:
                 **{name: counts[name][key] for name in COUNTED},
                 has_traffic=key in counts["traffic"],
                 is_multiplexed=key in self._multiplexed,
+                is_sealed=key in self._sealed,
             )
 
         keys = {*self._timed, *open_now, *(key for each in counts.values() for key in each)}

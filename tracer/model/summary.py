@@ -145,7 +145,7 @@ class Port:
     requests: LatencyFigures | None
     unread: LatencyFigures | None  # if multiplexed: how long data waited to be read
     unanswered: int | None
-    streams: int  # push streams, which are left out
+    streams: int  # pushes and streaming calls, which are left out
     unrequested: int  # sends that followed no read that was seen, also left out
     missed: int  # streams of HTTP/2 some of whose frames were not found, also left out
     dropped: int  # connection attempts or datagrams that found no room

@@ -1,5 +1,7 @@
 """Gives requests the demand that the trace shows under another name: a log's row, or a call to an inner tier."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tracer.arrays import runs, tables
@@ -18,7 +20,9 @@ def for_log(logged: Requests, traced: Served) -> Served:
     taken = runs.first_come_first_served(logged.start - CLOCK_ERROR, traced.requests.start[by_start])
     rows = np.full(len(by_start) + 1, -1)
     rows[np.append(by_start, len(by_start))[taken]] = np.arange(len(logged))
-    return traced.given_to(logged, rows[:-1])
+    sockets = logged.socket.copy()  # which tell the replay about streams, and about clients that wait
+    sockets[rows[:-1][rows[:-1] >= 0]] = traced.requests.socket[rows[:-1] >= 0]
+    return traced.given_to(replace(logged, socket=sockets), rows[:-1])
 
 
 def _callers(calls: Spans, requests: Spans) -> Column:

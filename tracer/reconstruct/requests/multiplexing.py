@@ -35,6 +35,7 @@ def _signs(exchanges: Exchanges, rows: Column) -> dict[str, Column]:
         "early": signs & EARLY,
         "piled up": signs & PILED_UP,
         "certain": signs & CERTAIN,
+        "sealed": sealed,
         "sealed and overlapped": sealed & (EARLY | PILED_UP),
         "asked again": sealed & ASKED_AGAIN,
         "answered again": sealed & ANSWERED_AGAIN,
@@ -56,6 +57,11 @@ class Multiplexing:
     def __init__(self) -> None:
         self._seen: dict[int, Counter[str]] = defaultdict(Counter)
         self.listeners: frozenset[int] = frozenset()
+
+    @property
+    def sealed(self) -> frozenset[int]:
+        """The listeners on which most exchanges could hide streams that keep in lock-step."""
+        return frozenset(listener for listener, seen in self._seen.items() if 2 * seen["sealed"] > seen["all"])
 
     def add(self, exchanges: Exchanges) -> None:
         for listener, rows in runs.by_key(exchanges.listener):

@@ -32,7 +32,8 @@ class Served(Measured):
     """Only what the selection chooses. A column of listeners has one for each time that the thing happened."""
 
     multiplexed: frozenset[int]  # the listeners that seem to be, so far
-    unread: Measured  # on those: from arrival to read
+    sealed: frozenset[int]  # and those that may be; only in the last step
+    unread: Measured  # on the former: from arrival to read
     unanswered: Column  # of listeners
     streams: Column  # of listeners
     unrequested: Column  # of listeners
@@ -135,6 +136,7 @@ class Serving:
         return Served(
             **vars(self._measured(exchanges)),
             multiplexed=self._multiplexing.listeners,
+            sealed=self._multiplexing.sealed if is_last else frozenset(),
             unread=self._unread(exchanges),
             unanswered=over.listener[(over.is_answered == 0) & is_measurable],
             streams=over.listener[is_measurable & (over.ending == STREAM)],

@@ -164,7 +164,7 @@ def footer_text(summary: Summary) -> str:
     if unanswered := sum(port.unanswered or 0 for port in summary.ports if not port.inner):
         facts.append(f"{counted(unanswered, 'request')} unanswered")
     if streams := sum(port.streams for port in summary.ports):
-        facts.append(f"{counted(streams, 'push stream')} left out")
+        facts.append(f"{counted(streams, 'long-lived stream')} left out")
     if unrequested := sum(port.unrequested for port in summary.ports if not port.multiplexed):
         facts.append(f"{counted(unrequested, 'response')} to no request that was seen")
     if missed := sum(port.missed for port in summary.ports):
