@@ -73,6 +73,15 @@ def dear_clumps_among_cheap_requests(world, quota, period):
         port.request(time, [Run(TICK)])
 
 
+def a_rare_slow_endpoint(world, quota, period):
+    port, group = world.port(80), world.cgroup("/app", quota, period)
+    for _ in range(4):
+        world.thread("worker", group, serve(port))
+    clumps(port, [Run(3 * MS)])
+    for time in (80 * MS, 620 * MS, 1100 * MS):
+        port.request(time, [Run(MS), Sleep(150 * MS)])
+
+
 def outcome(build, quota, period=100 * MS):
     world = World()
     build(world, quota, period)
@@ -107,6 +116,11 @@ def test_the_action_keeps_its_promise(tmp_path, build):
     (candidate,) = recording.whatif("--limit", action["quota_us"] / action["period_us"])["candidates"]
     assert candidate["latency_ns"]["p99"] == action["p99_ns"]
     assert_fits_the_schemas(recording.timeline)
+
+
+def test_a_rare_sleep_is_not_taken_for_the_limits_doing(tmp_path):
+    verdict = outcome(a_rare_slow_endpoint, 15 * MS)[0].recording(tmp_path).verdict
+    assert verdict["without_limit_ns"]["p99"] == about(outcome(a_rare_slow_endpoint, 0)[1])
 
 
 def test_the_report_opens_with_the_verdict_and_the_action(tmp_path):

@@ -10,7 +10,7 @@ from tracer.whatif.demand import Arrivals, Demand
 
 CROWD = 2  # other requests in flight at its arrival
 DEARER = 1.25  # a smaller difference may be chance
-COMPANY = 3  # requests before one, and as many after
+USUAL_SLEEP = 90  # as a percentile
 FEWEST = 10  # requests on each side
 
 
@@ -26,16 +26,16 @@ def _as_leaders(amounts: Column, is_crowded: Column, is_leader: Column, noise: i
     return amounts
 
 
-def _credible_sleeps(requests: Arrivals, is_crowded: Column) -> Column:
-    """In a pool's backlog, a path can stray onto a thread that sleeps for reasons of its own. So a sleep that is longer
-    than any outside a crowd counts only as far as it made its request slower than those that came with it.
+def _credible_sleeps(requests: Arrivals) -> Column:
+    """In a pool's backlog, a path can stray onto a thread that sleeps for reasons of its own. So an unusually long
+    sleep counts only as far as it made its request slower than the quicker of the ordinary ones before and after it.
     """
-    usual = requests.sleep[~is_crowded].max(initial=0)
-    if np.count_nonzero(~is_crowded) < FEWEST or not len(rows := np.flatnonzero(requests.sleep > DEARER * usual + MS)):
+    usual = int(np.percentile(requests.sleep, USUAL_SLEEP)) if len(requests) else 0
+    is_unusual = (requests.sleep > DEARER * usual + MS) & (requests.throttled > 0)
+    if not len(rows := np.flatnonzero(is_unusual)):
         return requests.sleep
-    around = (rows[:, None] + np.arange(-COMPANY, COMPANY + 1)).clip(0, len(requests) - 1)
-    theirs = np.percentile(requests.length[around], 25, axis=1).astype(np.int64)
-    sleeps = requests.sleep.copy()
+    sleeps, ordinary, after = requests.sleep.copy(), requests.length[~is_unusual], np.cumsum(~is_unusual)[rows]
+    theirs = np.minimum(ordinary.take(after - 1, mode="clip"), ordinary.take(after, mode="clip"))
     sleeps[rows] = (requests.length[rows] - theirs).clip(usual, sleeps[rows])
     return sleeps
 
@@ -50,7 +50,7 @@ def uncrowded(demand: Demand) -> Demand:
     is_crowded = (ahead >= CROWD) & (requests.throttled > 0)
     joined = requests.start[is_crowded]
     is_leader = (ahead < CROWD) & (joined.searchsorted(requests.end) > joined.searchsorted(requests.start))
-    sleep = _as_leaders(_credible_sleeps(requests, is_crowded), is_crowded, is_leader, MS)
+    sleep = _as_leaders(_credible_sleeps(requests), is_crowded, is_leader, MS)
     tiers = [
         replace(each, costs=_as_leaders(each.costs, is_crowded & (each.costs > 0), is_leader & (each.costs > 0), 0))
         for each in demand.tiers

@@ -123,13 +123,17 @@ def _jobs(running: Runs, woke: Column) -> Jobs:
     return Jobs(running.tid[first], running.group[first], woke[first], costs)
 
 
-def _parallelism(running: Spans, cpus: int) -> float:
-    """Locks and a busy host keep threads from all running at once, so this is how many really did."""
+def _parallelism(running: Spans, cpus: int, stalls: Intervals) -> float:
+    """Locks and a busy host keep threads from all running at once, so this is how many really did.
+
+    A limit stops one CPU before another, so what runs during a stall says nothing.
+    """
     if not len(running):
         return 1.0
     stretches, busy = union(Spans(running.start, running.end + HAND_OVER)), union(running)
     cpu, time = (
-        runs.sum_by(np.searchsorted(stretches.start, each.start, "right") - 1, each.length) for each in (running, busy)
+        runs.sum_by(np.searchsorted(stretches.start, each.start, "right") - 1, each.length - stalls.covered(each))
+        for each in (running, busy)
     )
     longest = np.argsort(-cpu, kind="stable")
     longest = longest[: np.searchsorted(np.cumsum(cpu[longest]), BUSIEST_SHARE * cpu.sum()) + 1]
@@ -176,7 +180,7 @@ def _with_overhead(costs: Column, ends: Column, running: Runs) -> Column:
     return costs
 
 
-def _tiers(served: Served, serving: Runs, entry: int, cpus: int) -> list[Tier]:
+def _tiers(served: Served, serving: Runs, entry: int, cpus: int, stalls: Intervals) -> list[Tier]:
     """The groups here are those of tiers."""
     cpu, found = runs.totals(serving.group, serving.length), []
     pooled, workers = _pool(served, serving)
@@ -186,7 +190,7 @@ def _tiers(served: Served, serving: Runs, entry: int, cpus: int) -> list[Tier]:
             tables.take(serving, serving.group == group),
         )
         costs = _with_overhead(runs.sum_by(own.request, own.amount, len(served.requests)), served.requests.end, running)
-        found.append(Tier(group, costs, _parallelism(running, cpus), workers if group == pooled else None))
+        found.append(Tier(group, costs, _parallelism(running, cpus, stalls), workers if group == pooled else None))
     return found
 
 
@@ -220,7 +224,8 @@ def demand_of(sample: Sample, evidence: Evidence, logged: Requests | None, group
     entries = runs.totals(_tier_of(requests.group, group, evidence), np.ones(len(requests)))
     served = served._replace(costs=replace(served.costs, key=_tier_of(served.costs.key, group, evidence)))
     serving = replace(serving, group=_tier_of(serving.group, group, evidence))
-    tiers = _tiers(served, serving, max(entries, key=entries.__getitem__, default=NO_GROUP), cpus)
+    stalls = Intervals(union(evidence.bursts))
+    tiers = _tiers(served, serving, max(entries, key=entries.__getitem__, default=NO_GROUP), cpus, stalls)
 
     sleeps = runs.sum_by(served.sleeps.request, served.sleeps.amount, len(requests))
     weights, order = sample.weights[sample.window_of(requests.start)], np.lexsort((requests.end, requests.start))
@@ -234,7 +239,7 @@ def demand_of(sample: Sample, evidence: Evidence, logged: Requests | None, group
         cpus=cpus,
         requests=clock.moved(tables.take(arrivals, order)),
         tiers=[replace(each, costs=each.costs[order]) for each in tiers],
-        parallelism=_parallelism(serving, cpus) if len(tiers) > 1 else 1.0,
+        parallelism=_parallelism(serving, cpus, stalls) if len(tiers) > 1 else 1.0,
         background=replace(jobs, start=jobs.start - clock.skipped_by(jobs.start)),
         bursts=clock.moved(tables.take(evidence.bursts, sample.holds(evidence.bursts.start))),
         refills=dict(tables.rows(refills.group, refills.ts - clock.skipped_by(refills.ts))),
