@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.lab import Lab, Recording
+from tracer.host.cgroups import read_value
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -27,9 +28,13 @@ def needs(*programs):
 
 
 def pytest_collection_modifyitems(config, items):
+    """A host may have MPTCP switched off, and that is not the tests' to change. The guests have it."""
     if not os.environ.get("CGTRACE_GUEST"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("only_guest")])
-        items[:] = [item for item in items if not item.get_closest_marker("only_guest")]
+        has_mptcp = read_value(Path("/proc/sys/net/mptcp/enabled")) == "1"
+        markers = ["only_guest"] + ["mptcp"] * (not has_mptcp)
+        for_guests = [item for item in items if any(map(item.get_closest_marker, markers))]
+        config.hook.pytest_deselected(items=for_guests)
+        items[:] = [item for item in items if item not in for_guests]
 
 
 @pytest.fixture

@@ -44,7 +44,6 @@ def started(lab, *arguments, prefix=()):
 
 
 @pytest.mark.guest
-@pytest.mark.core
 def test_top_matches_the_kernel_and_leaves_throttling_out_of_the_queue(lab, figure):
     parent = lab.cgroup()
     limited, crowded = lab.cgroup(20, parent), lab.cgroup(parent=parent)

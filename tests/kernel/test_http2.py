@@ -57,7 +57,6 @@ def test_grpc_with_its_own_client_on_a_channel_older_than_the_trace(lab, figure,
 
 @pytest.mark.guest
 @pytest.mark.arm64
-@pytest.mark.core
 @pytest.mark.first_bytes
 def test_streams_that_arrive_during_a_stall(lab, figure):
     group = lab.cgroup()

@@ -44,7 +44,6 @@ def test_clients_that_time_out(lab, behind_proxy):
 
 
 @pytest.mark.parametrize("host", [pytest.param("127.0.0.1", marks=pytest.mark.guest), "unix"])
-@pytest.mark.core
 def test_requests_that_are_still_unread_at_the_end(lab, host):
     group = lab.cgroup(10)
     server = lab.server(group, host=str(lab.directory / "socket") if host == "unix" else host)
@@ -66,7 +65,6 @@ def test_requests_that_are_still_unread_at_the_end(lab, host):
 
 @pytest.mark.parametrize("host", [pytest.param("127.0.0.1", marks=pytest.mark.guest), "unix"])
 @pytest.mark.parametrize("drains", [True, False], ids=["answered", "never read"])
-@pytest.mark.core
 def test_requests_that_were_queued_before_the_trace(lab, host, drains):
     server = lab.server(lab.cgroup(), host=str(lab.directory / "socket") if host == "unix" else host)
     accepted = asking(lab, server.address, b"burn 0", 10)

@@ -63,7 +63,6 @@ def failed_checks(**options):
 @pytest.mark.guest
 @pytest.mark.bcc
 @pytest.mark.arm64
-@pytest.mark.core
 def test_every_program_loads_and_attaches():
     if not KERNEL_BTF.exists():
         with (probes := load_probes("auto")).cleanup:
@@ -143,7 +142,6 @@ def test_a_call_that_fails_is_raised():
 
 @pytest.mark.guest
 @pytest.mark.parametrize("libbpf", LIBBPFS)
-@pytest.mark.core
 def test_the_documented_capabilities_trace_requests(lab, figure, libbpf):
     paranoia = Path("/proc/sys/kernel/perf_event_paranoid")
     if "CGTRACE_GUEST" in os.environ:  # or CAP_SYS_ADMIN would be needed anyway
@@ -167,7 +165,6 @@ def test_the_documented_capabilities_trace_requests(lab, figure, libbpf):
 
 @pytest.mark.guest
 @pytest.mark.arm64
-@pytest.mark.core
 def test_the_readmes_commands(lab):
     """In the guests, these run from an installed wheel."""
     demo = json.loads(cgtrace("demo", "--json").stdout)

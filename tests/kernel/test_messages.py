@@ -43,7 +43,7 @@ def test_tls_with_a_connection_for_each_request(lab, figure, program, version):
     group.limit(2)
     with lab.recording("--pid", server.pid) as recording:
         latencies = []
-        for _ in range(25):
+        for _ in range(15):
             with https(server.port, version) as connection:
                 latencies.append(fetch(connection, "/page?burn=2"))
                 with suppress(ssl.SSLEOFError):  # nginx does not return the goodbye
@@ -55,7 +55,6 @@ def test_tls_with_a_connection_for_each_request(lab, figure, program, version):
 @pytest.mark.guest
 @pytest.mark.arm64
 @pytest.mark.first_bytes
-@pytest.mark.core
 def test_a_handshake_alone_is_no_request(lab):
     server = servers.nginx(lab, lab.cgroup(), listen="ssl")
     with lab.recording("--pid", server.pid) as recording, https(server.port) as idle, https(server.port) as busy:

@@ -39,7 +39,7 @@ def test_tcp_latency_matches_the_client(lab, figure, kind, host):
 
 @pytest.mark.guest
 @pytest.mark.arm64
-@pytest.mark.parametrize("host", [pytest.param("127.0.0.1", marks=[pytest.mark.bcc, pytest.mark.core]), "::1"])
+@pytest.mark.parametrize("host", [pytest.param("127.0.0.1", marks=pytest.mark.bcc), "::1"])
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["tcp", "udp"])
 def test_every_request_is_counted_and_its_stall_is_seen(lab, figure, kind, host):
     group = lab.cgroup(20)

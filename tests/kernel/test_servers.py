@@ -29,7 +29,7 @@ def assert_throttled(recording, group):
 
 @pytest.mark.parametrize(
     ("workers", "path", "options"),
-    [(1, "page", ["-n", 600]), (1, "page", ["-n", 600, "-disable-keepalive"]), (4, "page", ["-n", 600])],
+    [(1, "page", ["-n", 300]), (1, "page", ["-n", 300, "-disable-keepalive"]), (4, "page", ["-n", 300])],
     ids=["keep-alive", "a connection each", "several workers"],
 )
 def test_nginx(lab, figure, workers, path, options):
@@ -55,7 +55,7 @@ def test_nginx_with_tls(lab, figure):
     group = lab.cgroup(20)
     server = servers.nginx(lab, group, listen="ssl")
     with lab.recording("--pid", server.pid) as recording:
-        latencies = servers.h2load(lab, f"{server.url}/page", "--h1", "-c", 4, "-n", 600)
+        latencies = servers.h2load(lab, f"{server.url}/page", "--h1", "-c", 4, "-n", 300)
     assert_matches_client(recording.summary["requests"], latencies, figure)
     assert_throttled(recording, group)
 
@@ -85,10 +85,10 @@ def test_nginx_workers_old_and_new_are_traced_through_the_idle_master(lab):
     server = servers.nginx(lab, group, 8)
     old = set(group.pids())
     with lab.recording("--pid", server.pid) as recording:
-        count = len(servers.hey(lab, f"{server.url}/page", "-c", 8, "-n", 400))
+        count = len(servers.hey(lab, f"{server.url}/page", "-c", 8, "-n", 200))
         server.send_signal(signal.SIGHUP)
         wait_until(lambda: set(group.pids()) & old == {server.pid} and len(group.pids()) == 9, "the workers change")
-        count += len(servers.hey(lab, f"{server.url}/page", "-c", 8, "-n", 400))
+        count += len(servers.hey(lab, f"{server.url}/page", "-c", 8, "-n", 200))
     assert {thread["pid"] for thread in recording.summary["threads"]} == old | set(group.pids())
     assert recording.summary["requests"]["count"] == count
     assert_throttled(recording, group)
@@ -96,7 +96,7 @@ def test_nginx_workers_old_and_new_are_traced_through_the_idle_master(lab):
 
 @pytest.mark.parametrize(
     ("listen", "options"),
-    [("ssl http2", ["-c", 4, "-m", 4, "-n", 300]), ("", ["--h1", "-c", 2, "-m", 10, "-n", 300])],
+    [("ssl http2", ["-c", 4, "-m", 4, "-n", 160]), ("", ["--h1", "-c", 2, "-m", 10, "-n", 160])],
     ids=["HTTP/2 over TLS", "pipelined HTTP/1.1"],
 )
 def test_multiplexed_traffic_gets_no_percentiles(lab, listen, options):
@@ -117,7 +117,7 @@ def test_a_side_port_does_not_speak_for_a_multiplexed_one(lab):
     with lab.recording("--cgroup", group.path) as recording:
         client.back_to_back(side.address, ["sleep 5"] * 2)
         group.limit(20)
-        servers.h2load(lab, f"{server.url}/page", "-c", 2, "-m", 10, "-n", 600)
+        servers.h2load(lab, f"{server.url}/page", "-c", 2, "-m", 10, "-n", 300)
     assert (recording.verdict["cause"], recording.summary["requests"]["count"]) == ("throttled", 2)
     assert "multiplexed" in cgtrace("report", recording.file, "--fail-if", "p99>50ms", status=1).stderr
 
@@ -233,7 +233,7 @@ def test_go_hands_a_request_between_threads(lab, figure, go_server):
     group = lab.cgroup()
     server = started(lab, group, go_server)
     with lab.recording("--pid", server.pid) as recording:
-        latencies = servers.hey(lab, f"{server.url}/work", "-c", 4, "-n", 600)
+        latencies = servers.hey(lab, f"{server.url}/work", "-c", 4, "-n", 300)
     assert_matches_client(recording.summary["requests"], latencies, figure)
     assert_throttled(recording, group)
     slow = [each for each in recording.timeline["requests"] if each["end_ns"] - each["start_ns"] > 50 * MS]

@@ -16,14 +16,13 @@ WITH_BCC = [*EVERYWHERE, pytest.mark.bcc]
 KINDS = [
     pytest.param("127.0.0.1", ["--backlog", 0], id="no backlog", marks=WITH_BCC),
     pytest.param("::1", ["--backlog", 0], id="no backlog, IPv6", marks=pytest.mark.guest),
-    pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=[*EVERYWHERE, pytest.mark.mptcp, pytest.mark.core]),
-    pytest.param("::1", ["--mptcp"], id="MPTCP, IPv6"),
+    pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=[*EVERYWHERE, pytest.mark.mptcp]),
+    pytest.param("::1", ["--mptcp"], id="MPTCP, IPv6", marks=[pytest.mark.guest, pytest.mark.mptcp]),
     pytest.param("127.0.0.1", ["--splice"], id="splice", marks=WITH_BCC),
-    pytest.param(
-        "127.0.0.1", ["--splice", "--sendfile"], id="splice and sendfile", marks=[pytest.mark.guest, pytest.mark.core]
-    ),
+    pytest.param("127.0.0.1", ["--splice", "--sendfile"], id="splice and sendfile", marks=pytest.mark.guest),
     pytest.param("unix", ["--splice"], id="splice, Unix"),
 ]
+WITHOUT_GUESTS = [each._replace(marks=[mark for mark in each.marks if mark.name == "mptcp"]) for each in KINDS]
 
 
 def start(lab, group, host, options, kind="thread_each"):
@@ -48,7 +47,7 @@ def test_every_request_is_timed(lab, figure, host, options):
         assert {(each["unread_ns"], each["bytes_in"]) for each in requests} == {(None, None)}
 
 
-@pytest.mark.parametrize(("host", "options"), [each.values for each in KINDS], ids=[each.id for each in KINDS])
+@pytest.mark.parametrize(("host", "options"), WITHOUT_GUESTS)
 def test_a_quick_client_on_an_older_connection_loses_none(lab, host, options):
     server = start(lab, lab.cgroup(), host, options)
     with client.connect(server.address, protocol=server.protocol) as connection:
@@ -62,7 +61,7 @@ def test_a_quick_client_on_an_older_connection_loses_none(lab, host, options):
     assert requests["latency_ns"]["p50"] < median(latencies(timings))
 
 
-@pytest.mark.parametrize(("host", "options"), [each.values for each in KINDS], ids=[each.id for each in KINDS])
+@pytest.mark.parametrize(("host", "options"), WITHOUT_GUESTS)
 def test_a_connection_for_each_request(lab, host, options):
     server = start(lab, lab.cgroup(), host, options)
     with lab.recording("--pid", server.pid) as recording:
@@ -71,7 +70,7 @@ def test_a_connection_for_each_request(lab, host, options):
     assert recording.summary["requests"]["latency_ns"]["p50"] == pytest.approx(median(latencies(timings)), rel=0.1)
 
 
-@pytest.mark.parametrize(("host", "options"), [each.values for each in KINDS], ids=[each.id for each in KINDS])
+@pytest.mark.parametrize(("host", "options"), WITHOUT_GUESTS)
 def test_the_clients_end_is_not_taken_for_a_server(lab, host, options):
     server = start(lab, lab.cgroup(), host, options)
     caller = lab.caller(lab.cgroup(), server, 20)
@@ -84,7 +83,7 @@ def test_the_clients_end_is_not_taken_for_a_server(lab, host, options):
     ("host", "options"),
     [
         pytest.param("127.0.0.1", [], id="TCP", marks=WITH_BCC),
-        pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP"),
+        pytest.param("127.0.0.1", ["--mptcp"], id="MPTCP", marks=pytest.mark.mptcp),
         pytest.param("unix", [], id="Unix", marks=pytest.mark.guest),
     ],
 )

@@ -52,7 +52,7 @@ def assert_matches_schedstat(recording, before, after, figure):
     ("threads", "rhythm", "on_parent"),
     [
         pytest.param(1, (), False, id="one thread"),
-        pytest.param(2 * os.cpu_count(), (), False, id="many threads", marks=pytest.mark.core),
+        pytest.param(2 * os.cpu_count(), (), False, id="many threads"),
         pytest.param(2, (), True, id="limit on the parent"),
         pytest.param(3, (3, 9), False, id="sleepy threads"),
     ],
@@ -77,7 +77,6 @@ def test_throttles_sum_to_cpu_stat(lab, figure, threads, rhythm, on_parent):
 
 
 @pytest.mark.bcc
-@pytest.mark.core
 def test_nested_limits_are_told_apart_and_counted_once(lab, figure):
     pod = lab.cgroup(50)
     container, sidecar = lab.cgroup(20, pod), lab.cgroup(parent=pod)

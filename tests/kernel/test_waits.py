@@ -33,7 +33,6 @@ def main_sleep(recording):
 @pytest.mark.guest
 @pytest.mark.arm64
 @pytest.mark.bcc
-@pytest.mark.core
 def test_the_thread_that_a_timer_interrupts_is_not_the_waker(lab):
     group = lab.cgroup(50)
     server = lab.server(group, "event_loop", "--background", 60_000, 0, prefix=["taskset", "-c", 0])
@@ -65,7 +64,6 @@ def test_a_throttled_peer_is_named_and_the_command_that_is_given_finds_its_limit
 @pytest.mark.parametrize(
     "host", [pytest.param("127.0.0.1", marks=[pytest.mark.guest, pytest.mark.arm64]), "::1", "unix"]
 )
-@pytest.mark.core
 def test_a_call_to_another_tier_counts_once_and_is_followed_or_named(lab, host):
     group = lab.cgroup(20)
     back = lab.server(group, host=str(lab.directory / "socket") if host == "unix" else host)
@@ -112,7 +110,6 @@ def test_the_disk(lab):
 
 
 @pytest.mark.guest
-@pytest.mark.core
 def test_the_freezer(lab):
     root = Path("/sys/fs/cgroup" if IS_V2 else "/sys/fs/cgroup/freezer")
     if not root.exists():

@@ -1,7 +1,7 @@
 """Runs tests on other kernels, in QEMU: python -m tests.vm [--quick | --others] [GUEST...] [-- PYTEST OPTIONS]
 
-With --quick, the guests run only their core tests. With --others, every kernel of the matrix that they do not cover is
-booted instead, far enough to load and attach the programs.
+With --quick, the guests run only the tests that CI has time for. With --others, every kernel of the matrix that they
+do not cover is booted instead, far enough to load and attach the programs.
 """
 
 import shlex
@@ -10,11 +10,9 @@ import time
 
 from tests.vm import probe, userland
 from tests.vm.machine import run_python
-from tests.vm.matrix import GUESTS
+from tests.vm.matrix import ESSENTIAL, GUESTS, LOADING
 
 PYTEST = shlex.split("-m pytest -v --color=no --tb=short -p no:cacheprovider")
-CORE = "core or only_guest or sched_ext"
-LOAD_TEST = "tests/kernel/test_loading.py::test_every_program_loads_and_attaches"
 
 
 def kernels_left_out(names):
@@ -23,10 +21,9 @@ def kernels_left_out(names):
     return [name for name in by_kernel.values() if name not in names]
 
 
-def passes(name, options, is_quick=False):
+def passes(name, options):
     began, guest = time.monotonic(), GUESTS[name]
-    quick = ["-m", f"({guest.marker}) and ({CORE})", "-k", " and ".join(f"not {each}" for each in guest.spared)]
-    passed = run_python(guest, [*PYTEST, *(quick if is_quick else ["-m", guest.marker]), *options], name)
+    passed = run_python(guest, [*PYTEST, "-m", guest.marker, *options], name)
     print(f"Guest {name} {'passed' if passed else 'FAILED'} in {time.monotonic() - began:.0f} s", flush=True)
     return passed
 
@@ -39,10 +36,12 @@ def main(arguments):
     probe.build()
     userland.old_libbpf()
     userland.install_wheel()
-    options = arguments[split + 1 :] or ["tests/kernel"]
     if "--others" in arguments:
-        names, options = kernels_left_out(names), [LOAD_TEST]
-    failed = [name for name in names if not passes(name, options, "--quick" in arguments)]
+        tests = {name: [LOADING] for name in kernels_left_out(names)}
+    else:
+        tests = {name: [*ESSENTIAL, *GUESTS[name].quick] if "--quick" in arguments else [""] for name in names}
+    given = arguments[split + 1 :]
+    failed = [name for name in tests if not passes(name, given or [f"tests/kernel/{each}" for each in tests[name]])]
     sys.exit(f"failed in: {', '.join(failed)}" if failed else 0)
 
 

@@ -34,33 +34,39 @@ class Guest:
     boot: str = ""
     without_btf: bool = False
     marker: str = "guest"  # of the tests that it runs
-    spared: tuple[str, ...] = ()  # parts of the names of core tests that CI leaves to another guest
+    quick: tuple[str, ...] = ()  # those of them that CI has time for, besides ESSENTIAL
 
     @property
     def architecture(self):
         return self.kernel.archive.architecture
 
 
-# Sockets are traced in the same way on every kernel from 6.5.
-AS_ON_THE_HOST = ("test_incomplete", "test_messages", "test_socket_kinds", "test_http2", "udp")
+LOADING = "test_loading.py::test_every_program_loads_and_attaches"
+ESSENTIAL = (
+    LOADING,
+    "test_throttles.py::test_throttles_sum_to_cpu_stat[many threads]",
+    "test_requests.py::test_every_request_is_counted_and_its_stall_is_seen[tcp-127.0.0.1]",
+)
+EACH_THROTTLE = "test_guest_only.py::test_each_throttle_matches_a_probe_on_the_kernels_function[busy]"
+HTTP2 = "test_http2.py::test_streams_that_arrive_during_a_stall"
+MPTCP = "test_socket_kinds.py::test_every_request_is_timed[MPTCP]"
+ON_OLDER_KERNELS = (
+    "test_loading.py::test_the_documented_capabilities_trace_requests[Debian 11's]",
+    "test_socket_kinds.py::test_every_request_is_timed[splice and sendfile]",
+)
+ON_CGROUP_V2 = (
+    "test_host.py::test_top_matches_the_kernel_and_leaves_throttling_out_of_the_queue",
+    "test_waits.py::test_the_freezer",
+)
 GUESTS = {
     "5.10-v1": Guest(Kernel(DEBIAN_11), 1, marker="guest and not mptcp and not first_bytes"),
-    "6.1-v1": Guest(
-        Kernel(DEBIAN_12),
-        1,
-        spared=("readmes", "another_tier", "wall_clock", "never", "freezer", "installed", "top_covers", "sleepy"),
-    ),
+    "6.1-v1": Guest(Kernel(DEBIAN_12), 1, quick=(EACH_THROTTLE, HTTP2, *ON_OLDER_KERNELS)),
     "6.1-v2": Guest(Kernel(DEBIAN_12), 2, cpus=8),
     "6.1-bcc": Guest(Kernel(DEBIAN_12), 1, without_btf=True, marker="bcc"),
     "6.12-v1": Guest(Kernel(DEBIAN_13), 1, boot="preempt=full"),
     "6.12-v2": Guest(Kernel(DEBIAN_13), 2),
     "6.12-rt": Guest(Kernel(DEBIAN_13, "rt-amd64"), 2),
-    "newest": Guest(
-        Kernel(BACKPORTS),
-        2,
-        marker="guest or sched_ext",
-        spared=("capabilities", "function_hooks", "another_tier", "sleepy", *AS_ON_THE_HOST),
-    ),
+    "newest": Guest(Kernel(BACKPORTS), 2, marker="guest or sched_ext", quick=(MPTCP, *ON_CGROUP_V2)),
     "newest-rt": Guest(Kernel(BACKPORTS, "rt-amd64"), 2),
-    "arm64": Guest(Kernel(Archive(("trixie",), "arm64"), "arm64"), 2, marker="arm64", spared=("udp", "MPTCP")),
+    "arm64": Guest(Kernel(Archive(("trixie",), "arm64"), "arm64"), 2, marker="arm64", quick=(HTTP2,)),
 }

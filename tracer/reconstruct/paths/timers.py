@@ -18,7 +18,7 @@ from tracer.units import MS, SECOND
 
 MOST_SPANS = 2000  # in a chunk; a busier server counts as never free, and shows its timers in other ways
 SHORTEST_FREE_TIME = 5 * MS  # a shorter gap between requests is spent tidying up after the last
-TIDYING_UP = MS  # of CPU time
+TIDYING_UP = 5 * MS  # of CPU time
 LAG = 8 * SECOND  # until then, a later piece of a response may show that a request was still in hand
 
 
