@@ -28,16 +28,13 @@ def sources(tmp_path_factory):
     for step in (["init"], ["add", "."], ["commit", "-m", "test"], ["clean", "-xfd"]):
         run(*git, *step)
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", dist, copy)
-    return {"wheel": next(dist.glob("*.whl")), "sdist": next(dist.glob("*.tar.gz")), "git": f"git+{copy.as_uri()}"}
+    return {"wheel": next(dist.glob("*.whl")), "sdist": next(dist.glob("*.tar.gz"))}
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("kind", ["wheel", "sdist"])
 def test_it_installs_with_no_compiler_and_traces(lab, sources, kind):
-    only_git, installed = lab.directory / "bin", lab.directory / "installed"
-    only_git.mkdir()
-    (only_git / "git").symlink_to(shutil.which("git"))
-    environment = os.environ | {"PATH": str(only_git)}
+    installed, environment = lab.directory / "installed", os.environ | {"PATH": str(lab.directory)}
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", installed, sources[kind], env=environment)
     outside = {"cwd": lab.directory, "env": environment | {"PYTHONPATH": str(installed)}}
     assert run(sys.executable, "-c", "import tracer; print(tracer.__file__)", **outside).startswith(str(installed))

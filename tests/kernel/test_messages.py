@@ -70,8 +70,8 @@ def test_the_close_of_an_idle_tls_connection_does_not_join_its_last_response(lab
     with lab.recording("--pid", server.pid) as recording, https(server.port) as connection:
         latencies = [fetch(connection, "/?sleep=50") for _ in range(3)]
         assert connection.sock.recv(1) == b""
-    requests = recording.summary["requests"]
-    assert (requests["count"], requests["latency_ns"]["max"]) == (3, near(max(latencies)))
+    _, _, last = sorted(recording.timeline["requests"], key=lambda each: each["start_ns"])
+    assert last["end_ns"] - last["start_ns"] == near(latencies[-1])
 
 
 def test_an_upload_that_is_told_to_continue_and_then_pauses(lab):

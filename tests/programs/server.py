@@ -73,13 +73,20 @@ def receive(connection):
         return pipe.read()
 
 
+@cache
+def file_with(reply):
+    """Made once, since under emulation that takes milliseconds."""
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    file.write(reply)
+    return file
+
+
 def answer(connection, request):
     reply = handle(request)
     if not OPTIONS.sendfile:
         connection.sendall(reply)
         return
-    with tempfile.TemporaryFile(buffering=0) as file:
-        os.sendfile(connection.fileno(), file.fileno(), 0, file.write(reply))
+    os.sendfile(connection.fileno(), file_with(reply).fileno(), 0, len(reply))
 
 
 def event_loop(listener, dispatch=answer):

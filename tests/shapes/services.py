@@ -86,9 +86,9 @@ def uvicorn(lab, cgroup):
 
 
 def http_server(lab, cgroup):
-    """Listing its directory takes a few milliseconds."""
+    """Listing its directory takes a millisecond or two."""
     port, files = free_port(), Path(tempfile.mkdtemp(dir=lab.directory))
-    for number in range(500):
+    for number in range(150):
         (files / f"file-{number}").touch()
     command = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", files, port]
     return listening(lab.spawn(command, cgroup, **QUIET), port)

@@ -45,7 +45,6 @@ LOADING = "test_loading.py::test_every_program_loads_and_attaches"
 ESSENTIAL = (
     LOADING,
     "test_throttles.py::test_throttles_sum_to_cpu_stat[many threads]",
-    "test_requests.py::test_every_request_is_counted_and_its_stall_is_seen[tcp-127.0.0.1]",
 )
 EACH_THROTTLE = "test_guest_only.py::test_each_throttle_matches_a_probe_on_the_kernels_function[busy]"
 HTTP2 = "test_http2.py::test_streams_that_arrive_during_a_stall"

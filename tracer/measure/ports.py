@@ -9,6 +9,7 @@ import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.measure.latencies import NO_LATENCIES, Latencies, narrowed
+from tracer.model.limits import USUAL_PERIOD
 from tracer.model.records import Transport
 from tracer.model.requests import INNER, PORT_BITS, PORT_MASK, TRANSPORT_MASK, Party, Requests, TimerSigns
 from tracer.model.table import Column
@@ -25,6 +26,7 @@ TRANSPORTS = {int(each): each.name.lower() for each in Transport}
 # mostly busy even with no request.
 FEWEST_IDLED, IDLED_SHARE, OUTLASTED_SHARE = 3, 0.01, 0.5
 SHORTEST_FREE_SHARE, BACKGROUND_SHARE = 0.01, 0.5
+ONE_STALL, NEARLY_ALWAYS = 2 * USUAL_PERIOD, 0.9  # so little work may be one garbage collection that was throttled
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class Ports:
     def has_background_work(self) -> bool:
         """On the threads that serve requests, so that what a request used itself cannot be told."""
         signs = self.signs
-        is_busy = signs.free_work > BACKGROUND_SHARE * signs.free_time
+        share = BACKGROUND_SHARE if signs.free_work > ONE_STALL else NEARLY_ALWAYS
+        is_busy = signs.free_work > share * signs.free_time
         return is_busy and signs.free_time > SHORTEST_FREE_SHARE * signs.time
 
     @property
