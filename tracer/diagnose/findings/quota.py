@@ -62,7 +62,7 @@ def quota_exhausted(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
 def request_exceeds_quota(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
     if not (culprit := _culprit(evidence, diagnosis)) or culprit.cpus >= 1:  # one thread cannot outrun a whole CPU
         return None
-    if evidence.ports.has_background_work:
+    if evidence.ports.may_hide_timers:  # whatever ran while a request waited for one may be booked to it
         return None
     limits, own_cpu = (
         culprit.limits,
