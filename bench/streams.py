@@ -35,8 +35,7 @@ def under_cgtrace(lab, server, at_once):
 def main(rounds):
     with laboratory() as lab:
         group = lab.cgroup(200)
-        server = servers.nginx(lab, group, listen="http2; access_log off")
-        (lab.directory / "small").write_text("done")
+        server = servers.nginx(lab, group, listen="http2; location /small { return 200 done; } access_log off")
         (server.worker,) = set(group.pids()) - {server.pid}
         servers.run("taskset", "-pc", LOAD_CPU, server.worker)
         for at_once in (1, 10):
