@@ -160,9 +160,9 @@ def join(log: Log, traced: Traced, evidence: Evidence, offset: int | None) -> Jo
         left_out=sum(log.left_out.values()),
         labels=_by_label(requests, log.labels, evidence),
     )
-    bursts, notes = recounted(evidence.bursts, requests), evidence.notes + notes_on(log, latencies, figures, evidence)
+    is_blind, bursts = misses_the_stalls(log, latencies, evidence), recounted(evidence.bursts, requests)
+    notes = evidence.notes + notes_on(log, latencies, figures, evidence, is_blind)
     logged_evidence = replace(
         evidence, logged=Logged(latencies, figures), bursts=bursts, arrival_slots=slots_of(requests.start), notes=notes
     )
-    is_blind = misses_the_stalls(log, latencies, evidence)
     return Joined(logged_evidence, requests, evidence if is_blind else logged_evidence)

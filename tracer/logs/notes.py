@@ -24,7 +24,8 @@ def misses_the_stalls(log: Log, logged: Latencies, evidence: Evidence) -> bool:
     return log.format.is_access_log and (is_blind or not sum(logged.tail()))
 
 
-def notes_on(log: Log, logged: Latencies, figures: LoggedRequests, evidence: Evidence) -> list[str]:
+def notes_on(log: Log, logged: Latencies, figures: LoggedRequests, evidence: Evidence, is_blind: bool) -> list[str]:
+    """`is_blind` if the log misses the stalls."""
     notes = [
         f"Read {counted(figures.count, 'request')} from {log.name} ({log.format.name}); clock offset "
         f"{round(figures.clock_offset_ns / SECOND, 4) or 0:+.4f}s, {figures.clock_offset_is}."
@@ -45,7 +46,7 @@ def notes_on(log: Log, logged: Latencies, figures: LoggedRequests, evidence: Evi
     if log.cut_lines:
         notes.append(f"Dropped 1 line of {log.name}: the last is cut short.")
     paired = evidence.ports.paired()
-    if misses_the_stalls(log, logged, evidence):
+    if is_blind:
         notes.append("The verdict is from the sockets: a server's own log misses the time before it reads.")
     elif log.format.omits_failures and paired.total > paired.count:
         notes.append(

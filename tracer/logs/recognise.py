@@ -132,8 +132,9 @@ def recognise(name: str, head: str) -> Layout:
         return found
     if is_wrapped and is_text and (found := _text(lines)):  # what looked like a prefix was its own
         return found
+    starts = head[:100_000], "\n".join(own)[:100_000]
     for pattern, what, fix in formats.REFUSALS:
-        if any(re.search(pattern, each[:100_000], re.M) for each in (head, "\n".join(own))):
+        if any(re.search(pattern, each, re.M) for each in starts):
             raise CgtraceError(f"{name} is {what}; {fix}")
     if not head.strip():
         raise CgtraceError(f"{name} is empty; check that the load tool finished writing it")

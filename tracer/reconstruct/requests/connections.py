@@ -42,6 +42,20 @@ class HangUps:
         self._known = tables.take(self._known, np.isin(self._known.socket, sockets))
 
 
+def latest_on(sockets: Column, values: Column, wanted: Column, otherwise: int) -> Column:
+    """The last of the values on each wanted socket."""
+    last = runs.last_of_each(sockets)
+    return at(values[last], runs.places_in(sockets[last], wanted), otherwise)
+
+
+def never_read(arrivals: Arrivals, hung_up_at: Column, now: int) -> Exchanges:
+    """Each lasts until its client hung up, or until now."""
+    has_hung_up = hung_up_at < NEVER
+    spans = Spans(arrivals.ts, np.where(has_hung_up, hung_up_at, now))
+    ending = np.where(has_hung_up, Ending.ABANDONED, Ending.WAITING)
+    return unread_exchanges(spans, arrivals.socket, with_tier(listener_of(arrivals), arrivals.flags), ending)
+
+
 class Unread:
     """The arrivals on streams that no read has followed."""
 
@@ -57,9 +71,7 @@ class Unread:
     def feed(self, arrivals: Arrivals, reads: Reads, gaps: Gaps) -> None:
         if not len(every := tables.concat(Arrivals, [self.arrivals, arrivals])):
             return
-        last_read = runs.last_of_each(reads.socket)
-        read_at = at(reads.ts[last_read], runs.places_in(reads.socket[last_read], every.socket), -NEVER)
-        every = tables.take(every, every.ts > read_at)
+        every = tables.take(every, every.ts > latest_on(reads.socket, reads.ts, every.socket, -NEVER))
         every = tables.take(every, runs.key_order(every.socket))
         is_first = runs.firsts(every.socket)
         # An arrival is reported only if the last has been taken. A read of the target's would have shown by now.
@@ -69,12 +81,9 @@ class Unread:
         self.arrivals = tables.take(every, runs.lasts(is_first))
 
     def _exchanges(self, arrivals: Arrivals, hung_up_at: Column, now: int) -> Exchanges:
-        listeners, has_hung_up = listener_of(arrivals), hung_up_at < NEVER
-        ending = np.where(has_hung_up, Ending.ABANDONED, Ending.WAITING)
-        spans = Spans(arrivals.ts, np.where(has_hung_up, hung_up_at, now))
-        exchanges = unread_exchanges(spans, arrivals.socket, with_tier(listeners, arrivals.flags), ending)
-        is_goodbye = has_hung_up & (spans.length <= SHORTEST_PATIENCE)
-        return tables.take(exchanges, ~is_goodbye & ~np.isin(listeners, list(self._shared)))
+        exchanges = never_read(arrivals, hung_up_at, now)
+        is_goodbye = (hung_up_at < NEVER) & (exchanges.length <= SHORTEST_PATIENCE)
+        return tables.take(exchanges, ~is_goodbye & ~np.isin(listener_of(arrivals), list(self._shared)))
 
     def take_closed(self, closes: Closes, hang_ups: HangUps, now: int, gaps: Gaps) -> Exchanges:
         """Also those that hung up long ago, since not every close is reported."""

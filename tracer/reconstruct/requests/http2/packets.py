@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracer.arrays import runs, tables
-from tracer.arrays.journal import at
 from tracer.model.records import Frames, Message, Packets
 from tracer.model.table import Column
 from tracer.reconstruct.paths.history import MEMORY
+from tracer.reconstruct.requests.connections import latest_on
 from tracer.reconstruct.requests.exchanges import Operations
 from tracer.reconstruct.requests.fragments import NEVER
 from tracer.units import US
@@ -23,11 +23,6 @@ SAME_REQUEST = 200 * US  # its headers and its body may come in a packet each
 @dataclass(frozen=True)
 class _Kept(Packets):
     is_unread: Column  # no read on its socket has followed
-
-
-def _latest(sockets: Column, values: Column, wanted: Column, otherwise: int) -> Column:
-    last = runs.last_of_each(sockets)
-    return at(values[last], runs.places_in(sockets[last], wanted), otherwise)
 
 
 class PacketTimes:
@@ -61,10 +56,10 @@ class PacketTimes:
         """A read may leave some for the next, so a packet is kept until a frame that reaches its end has been read."""
         if not len(kept := self._kept):
             return
-        is_unread = (kept.is_unread > 0) & (kept.ts > _latest(reads.socket, reads.ts, kept.socket, -NEVER))
-        reached = _latest(frames.socket, (frames.position + frames.bytes) & POSITIONS, kept.socket, -1)
+        is_unread = (kept.is_unread > 0) & (kept.ts > latest_on(reads.socket, reads.ts, kept.socket, -NEVER))
+        reached = latest_on(frames.socket, (frames.position + frames.bytes) & POSITIONS, kept.socket, -1)
         is_passed = (reached >= 0) & ((reached - kept.position - kept.bytes) & POSITIONS < POSITIONS // 2)
-        flags = kept.flags | _latest(reads.socket, reads.flags, kept.socket, 0) & Message.FRAMED
+        flags = kept.flags | latest_on(reads.socket, reads.flags, kept.socket, 0) & Message.FRAMED
         is_framed, is_recent = flags & Message.FRAMED > 0, kept.ts > now - MEMORY
         is_wanted = ~is_passed & np.where(is_framed, is_unread | is_recent, is_unread & is_recent)
         self._kept = tables.take(replace(kept, flags=flags, is_unread=is_unread), is_wanted)
@@ -72,7 +67,7 @@ class PacketTimes:
     def first_unread(self, sockets: Column) -> Column:
         """When the oldest data that waits on each socket arrived, or NEVER."""
         unread = tables.take(self._kept, self._kept.is_unread > 0)
-        return _latest(unread.socket[::-1], unread.ts[::-1], sockets, NEVER)
+        return latest_on(unread.socket[::-1], unread.ts[::-1], sockets, NEVER)
 
     def unread_requests(self) -> Packets:
         """Those that must hold at least one."""

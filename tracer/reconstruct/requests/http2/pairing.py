@@ -7,12 +7,12 @@ import numpy as np
 from tracer.arrays import runs, tables
 from tracer.arrays.journal import NO_ROW, Page, ThreadEvents, at
 from tracer.model.records import Frame, Frames, Message, Packets, Records
-from tracer.model.requests import INNER, Ending
+from tracer.model.requests import INNER
 from tracer.model.table import Column, Spans, Table
 from tracer.reconstruct.gaps import Gaps
 from tracer.reconstruct.paths.history import History, StreamEnds, Touches
-from tracer.reconstruct.requests.connections import HangUps
-from tracer.reconstruct.requests.exchanges import Exchanges, Operations, listener_of, unread_exchanges, with_tier
+from tracer.reconstruct.requests.connections import HangUps, never_read
+from tracer.reconstruct.requests.exchanges import Exchanges, Operations, with_tier
 from tracer.reconstruct.requests.fragments import NEVER, SHORTEST_PATIENCE
 from tracer.reconstruct.requests.http2.numbering import Numbering
 from tracer.reconstruct.requests.http2.packets import PacketTimes
@@ -91,11 +91,8 @@ class Http2Pairing:
     def _never_read(self, packets: Packets, now: int) -> Exchanges:
         """Where a call is still sending, the data may be that one's."""
         packets = tables.take(packets, ~np.isin(packets.socket, self._open.socket[self._open.is_asked == 0]))
-        hung_up_at = self._hang_ups.times(packets.socket)
-        spans = Spans(packets.ts, np.minimum(hung_up_at, now))
-        ending = np.where(hung_up_at < NEVER, Ending.ABANDONED, Ending.WAITING)
-        exchanges = unread_exchanges(spans, packets.socket, with_tier(listener_of(packets), packets.flags), ending)
-        return tables.take(exchanges, spans.length > SHORTEST_PATIENCE)
+        exchanges = never_read(packets, self._hang_ups.times(packets.socket), now)
+        return tables.take(exchanges, exchanges.length > SHORTEST_PATIENCE)
 
     def _judged(self, streams: Progress, now: int) -> Exchanges:
         return judged(streams, self._hang_ups.times(streams.socket), now, self._history)
@@ -120,14 +117,14 @@ class Http2Pairing:
         self._note_ends(since=int(fresh.read.min(initial=NEVER)))
 
         streams, unread = self._open, self._packets.unread_requests()
-        never_read = self._never_read(tables.take(unread, np.isin(unread.socket, ended)), now)
+        abandoned = self._never_read(tables.take(unread, np.isin(unread.socket, ended)), now)
         # What arrived before the answer and is still unread may be a reset.
         is_settled = (streams.answered_at < self._packets.first_unread(streams.socket)) | (streams.reset_at < NEVER)
         is_over = is_settled | np.isin(streams.socket, ended)
         over, self._open = self._judged(tables.take(streams, is_over), now), tables.take(streams, ~is_over)
         self._packets.forget(ended)
         self._numbering.forget(ended)
-        return tables.concat(Exchanges, [over, never_read]), tables.concat(Missed, [skipped, lost])
+        return tables.concat(Exchanges, [over, abandoned]), tables.concat(Missed, [skipped, lost])
 
     def still_open(self, now: int) -> Exchanges:
         if not len(self.sockets):
