@@ -206,7 +206,8 @@ def test_grpc_under_tls_says_how_long_data_was_held(lab, streams, rounds, is_old
 def test_http_1_under_tls_is_timed_though_the_client_offers_both(lab, figure):
     server = servers.nginx(lab, lab.cgroup(30), listen="ssl")
     with lab.recording("--pid", server.pid) as recording:
-        latencies = servers.h2load(lab, f"{server.url}/page", "--npn-list", "h2,http/1.1", "-c", 4, "-n", 200)
+        # Unlike h2load, hey counts a handshake as part of the request that it opens.
+        latencies = servers.hey(lab, f"{server.url}/page", "-h2", "-c", 4, "-n", 200)
     assert_matches_client(recording.summary["requests"], latencies, figure)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracer.arrays import tables
 from tracer.logs.activity import ARRIVALS, BIN, RUNNING, SENDS, Activity
+from tracer.model.limits import USUAL_PERIOD
 from tracer.model.table import Column, Spans
 from tracer.units import LONGEST_TIME, MS, US
 
@@ -22,6 +23,9 @@ MARGIN = 50 * MS  # logged requests this far outside the traced ones may still b
 CONVINCING = 0.25  # unrelated requests fit less well than this
 CLEARLY_BETTER = 1.03  # than the shift that the clocks give
 CLOCKS_AGREE = 2 * MS
+CLEAR_FIT = 0.5
+# Any two runs under a limit agree somewhat, and much the same at every period. The true shift stands out among those.
+STANDS_OUT = 1.5
 
 
 class Matcher:
@@ -57,6 +61,7 @@ class Alignment:
     shift: int
     score: float  # from 0 to 1, over the whole log
     fit: float  # the same, where the log and the trace overlap
+    is_clear: bool
 
 
 def _centred(counts: Column) -> Column:
@@ -67,7 +72,7 @@ def _centred(counts: Column) -> Column:
     return scaled
 
 
-def _correlate(logged: Spans, activity: Activity, lowest: int, highest: int) -> tuple[Column, Column]:
+def _correlate(logged: Spans, activity: Activity) -> tuple[Column, Column]:
     """Shifts, and how well starts then line up with arrivals, and ends with sends or, failing those, with running."""
     first, bins = logged.start.min(), activity.bins
     pairs = (
@@ -86,16 +91,16 @@ def _correlate(logged: Spans, activity: Activity, lowest: int, highest: int) -> 
     lags = np.arange(1 - logged_bins, traced_bins)
     # A client's stamps straddle the server's, so neighbouring bins count too.
     agreement = np.convolve(np.fft.irfft(spectrum, size)[lags], [0.5, 1, 0.5])[1:-1] / len(pairs)
-    shifts = lags * BIN * merge + activity.origin - first
-    is_allowed = (shifts >= lowest) & (shifts <= highest)
-    return shifts[is_allowed], agreement[is_allowed]
+    return lags * BIN * merge + activity.origin - first, agreement
 
 
-def _peaks(shifts: Column, agreement: Column) -> list[Alignment]:
-    found, left = [], agreement.copy()
-    for _ in range(PEAKS if len(left) else 0):
+def _peaks(shifts: Column, agreement: Column, is_allowed: Column, count: int = PEAKS) -> list[Alignment]:
+    found, left = [], np.where(is_allowed, agreement, -1)
+    for _ in range(count if is_allowed.any() else 0):
         best = int(left.argmax())
-        found.append(Alignment(int(shifts[best]), float(agreement[best]), float(agreement[best])))
+        height, rival = float(left[best]), agreement[abs(shifts - shifts[best]) > USUAL_PERIOD // 2].max(initial=0)
+        if height > -1:
+            found.append(Alignment(int(shifts[best]), height, height, bool(height >= STANDS_OUT * rival)))
         left[max(best - PEAK_WIDTH, 0) : best + PEAK_WIDTH + 1] = -1
     return found
 
@@ -107,7 +112,7 @@ def refine(logged: Spans, matcher: Matcher, shift: int, resolution: int, rounds:
     for done in range(rounds + 1):
         shifted = Spans(logged.start + shift, logged.end + shift)
         if not len(inside := tables.take(shifted, (shifted.start >= first) & (shifted.end <= last))):
-            return Alignment(shift, 0, 0)
+            return Alignment(shift, 0, 0, is_clear=False)
         match = tables.take(traced, matcher.match(inside)[0])
         off_centre = (match.start - inside.start + match.end - inside.end) // 2
         if done < rounds:
@@ -115,7 +120,8 @@ def refine(logged: Spans, matcher: Matcher, shift: int, resolution: int, rounds:
     excess = inside.length - match.length  # the network's share, which is much the same for all
     error = (abs(off_centre) + abs(excess - np.median(excess))) / max(PRECISION, 2 * resolution)
     closeness = 1 / (1 + error**2)
-    return Alignment(shift, float(closeness.sum() / len(logged)), float(closeness.mean()))
+    fit = float(closeness.mean())
+    return Alignment(shift, float(closeness.sum() / len(logged)), fit, fit >= CLEAR_FIT)
 
 
 def sample(logged: Spans) -> Spans:
@@ -128,8 +134,8 @@ def estimate(
     logged: Spans, activity: Activity, matcher: Matcher | None, farthest: int, resolution: int, trusted: int
 ) -> Alignment | None:
     """The best shift, either way. `trusted` is the one that the clocks give, and wins a close call."""
-    shifts, agreement = _correlate(logged, activity, -farthest, farthest)
-    found, by_clocks = _peaks(shifts, agreement), None
+    shifts, agreement = _correlate(logged, activity)
+    found, by_clocks = _peaks(shifts, agreement, abs(shifts) <= farthest), None
     if matcher:
         traced, some = matcher.traced, sample(logged)
         ends_meet = [int(traced.start.min() - logged.start.min()), int(traced.end.max() - logged.end.max())]
@@ -138,8 +144,8 @@ def estimate(
             each for guess in guesses if (each := refine(some, matcher, guess, resolution)).fit >= CONVINCING
         ]:
             found, by_clocks = refined, refine(some, matcher, trusted, resolution)
-    if not by_clocks and (near := abs(shifts - trusted) <= CLOCKS_AGREE).any():
-        by_clocks = _peaks(shifts[near], agreement[near])[0]
+    if not by_clocks and (is_near := abs(shifts - trusted) <= CLOCKS_AGREE).any():
+        by_clocks = _peaks(shifts, agreement, is_near, count=1)[0]
     best = max(found, key=lambda each: each.score, default=None)
     if best and by_clocks and best.score < CLEARLY_BETTER * by_clocks.score:
         best = by_clocks

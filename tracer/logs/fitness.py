@@ -26,7 +26,6 @@ CLOSE = 2 * MS
 SAME_COUNT = 0.1
 LIKE_ITS_LENGTH = 0.25  # how far a slow request's edges may lie from those in the log
 MOST_OF_THE_SLOWEST = 0.6
-CLEAR_CORRELATION = 0.5  # of a log with the target's sends, where requests cannot be compared one by one
 
 
 def _some(spans: Spans) -> Spans:
@@ -81,12 +80,12 @@ class Fitness:
             is_there = align.Matcher(logged).match(slowest)[1] < CLOSE + network + LIKE_ITS_LENGTH * slowest.length
         return bool(is_there.sum() >= MOST_OF_THE_SLOWEST * max(len(slowest), 1))
 
-    def is_evident(self, logged: Spans, correlation: float) -> bool:
+    def is_evident(self, logged: Spans, alignment: align.Alignment) -> bool:
         """Enough to overrule a clock. Any run under a limit has its rhythm, so the decoys keep that."""
         if len(logged) < FEWEST or not len(self._answers):
             return False
         if not self._matcher:
-            return correlation >= CLEAR_CORRELATION
+            return alignment.is_clear
         has_lead = self._best_lead(logged, USUAL_PERIOD) >= CLEAR_LEAD
         return has_lead and self._has_the_slowest(logged, self._matcher.traced)
 

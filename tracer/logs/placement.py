@@ -92,7 +92,7 @@ def place(
         return Placement(Spans(logged.start + shift, logged.end + shift), added + shift, how, stamp, resolution), found
 
     def is_evident(placed: Placement, found: align.Alignment | None) -> bool:
-        return bool(found and fitness.is_evident(within(0, placed.requests), found.fit))
+        return bool(found and fitness.is_evident(within(0, placed.requests), found))
 
     placed, found = best_within(LONGEST_TIME if is_relative else USUAL_SKEW)
     if offset is None and not is_relative and not is_evident(placed, found):
