@@ -73,6 +73,16 @@ def dear_clumps_among_cheap_requests(world, quota, period):
         port.request(time, [Run(TICK)])
 
 
+def with_a_compiler(world, quota, period):
+    """Requests set it off, and it runs beside them."""
+    port, group, methods = world.port(80), world.cgroup("/app", quota, period), world.queue()
+    world.thread("app", group, serve(port))
+    world.thread("compiler", group, (step for _ in "ab" for step in (Take(methods), Run(20 * MS))), cpu=1)
+    clumps(port, [Run(2 * MS)])
+    for time in (20 * MS, 575 * MS):
+        port.request(time, [Put(methods, 1), Run(TICK)])
+
+
 def a_rare_slow_endpoint(world, quota, period):
     port, group = world.port(80), world.cgroup("/app", quota, period)
     for _ in range(4):
@@ -103,6 +113,7 @@ def about(real):
         a_pod_of_one_container,
         beside_a_busy_sibling,
         dear_clumps_among_cheap_requests,
+        with_a_compiler,
     ],
 )
 def test_the_action_keeps_its_promise(tmp_path, build):

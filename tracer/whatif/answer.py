@@ -46,7 +46,7 @@ def _meets(candidate: Candidate, target: Gate) -> bool:
 def _why_none_will_do(predictor: Predictor, unlimited: Candidate, target: Gate) -> str:
     demand, best = uncrowded(predictor.demand), unlimited.latency_ns.named()[target.metric] or 0
     own = np.percentile(sum(each.costs for each in demand.tiers), 99)
-    asleep = np.percentile(demand.requests.sleep + predictor.residues, 99)
+    asleep = np.percentile(predictor.without_work(), 99)
     reasons = {
         "the requests' own CPU time": own,
         "time off the CPU, on I/O or a busy host": asleep,

@@ -108,6 +108,24 @@ def _is_for_requests(running: Runs, woke: Column, requests: Requests, counted: S
     return marked
 
 
+def _is_on_no_path(running: Runs, is_serving: Column, served: Served, requests: Requests) -> Column:
+    """Marks the runs of helpers, such as a JIT compiler. Requests set them off, but do not queue behind them.
+
+    They neither read nor send, and their time is part of what the requests' own costs leave unexplained.
+    """
+    is_helper = np.zeros(len(running), bool)
+    is_silent = is_serving & ~np.isin(running.tid, np.append(requests.reader, requests.sender))
+    used = runs.totals(running.group[is_serving], running.length[is_serving])
+    for group, explained in runs.totals(served.costs.key, served.costs.amount).items():
+        own = is_silent & (running.group == group)
+        tids, thread = np.unique(running.tid[own], return_inverse=True)
+        cpu = np.bincount(thread, running.length[own], len(tids))
+        lightest_first = np.argsort(cpu, kind="stable")
+        helpers = tids[lightest_first[np.cumsum(cpu[lightest_first]) <= used.get(group, 0) - explained]]
+        is_helper |= own & np.isin(running.tid, helpers)
+    return is_helper
+
+
 def _woke(running: Runs, sample: Sample) -> Column:
     """When each run's thread had last woken, or else the start of its window."""
     wakes = tables.take(sample.wakes, sample.wakes.length > 0)
@@ -218,6 +236,7 @@ def demand_of(sample: Sample, evidence: Evidence, logged: Requests | None, group
     running = tables.take(running, running.is_exempt == 0)
     woke = _woke(running, sample)
     is_serving = _is_for_requests(running, woke, sample.served.requests, requests)
+    is_serving &= ~_is_on_no_path(running, is_serving, served, sample.served.requests)
     serving = tables.take(running, is_serving)
     jobs = _jobs(tables.take(running, ~is_serving), woke[~is_serving])
 

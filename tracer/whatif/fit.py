@@ -40,7 +40,8 @@ class Fit:
         self.floor = self._under(others[:MOST_OTHER_LIMITS], self._schedule.ends)  # the ends with the knob's lifted
         self.scenario, self.outcome, self._batching = self._as_recorded(self.replay, knob.group)
         ends = self._under(list(knob.above), np.maximum(self.floor, self.outcome.ends(self.replay.load.claims)))
-        self._was_held, self.ends = ends >= self._schedule.ends + US, self.batched(demand.requests.start, ends)
+        self.ends = self.batched(demand.requests.start, ends)
+        self._was_held = self.ends >= self.batched(demand.requests.start, self._schedule.ends) + US
 
     def batched(self, starts: Column, ends: Column) -> Column:
         """From the ends in order of arrival, to those that this server would give."""
@@ -87,14 +88,26 @@ class Fit:
             is_clear &= (requests.start > backlog_until) | (backlog_until < last_burst_end)
         return is_clear
 
-    def residues(self) -> Column:
-        """Each request's time beyond the replay's, as on a busy host. One that met a stall borrows from the others."""
+    def _later_work(self) -> Column:
+        """Of the requests that arrived during each. A server that takes turns does it first, and they gain by that."""
+        requests, costs = self._demand.requests, sum(each.costs for each in self._demand.tiers)
+        through = np.cumsum(np.zeros(len(requests)) + costs)
+        work: Column = through[requests.start.searchsorted(requests.end, "right") - 1] - through
+        return work
+
+    def residues(self, rows: Column, draws: int) -> Column:
+        """Those requests' time beyond the replay's, as on a busy host, with a row for each draw.
+
+        One that met a stall borrows from the others. Which one gets a large residue is luck, so each draw differs.
+        """
         residues: Column = self._demand.requests.end - self.ends
         is_clear = self._met_no_stall()
         if is_clear.sum() < max(FEWEST_CLEAR * len(residues), 1):
-            return np.zeros(len(residues))
-        lent, replayed = residues[is_clear], (self.ends - self._demand.requests.start)[is_clear]
+            return np.zeros((draws, len(rows)))
+        surprise, replayed = residues - self._later_work(), self.ends - self._demand.requests.start
         # Small ones are mostly the replay's own error, which would only widen the tail.
-        lent = np.where(lent > np.maximum(replayed, SURPRISE), lent, np.median(lent))
-        residues[~is_clear] = np.resize(np.random.default_rng(1).permutation(lent), (~is_clear).sum())
-        return residues
+        lent = np.where(surprise > np.maximum(replayed, SURPRISE), residues, np.median(residues[is_clear]))[is_clear]
+        drawn, chance, borrowers = np.tile(residues[rows], (draws, 1)), np.random.default_rng(1), ~is_clear[rows]
+        for each in drawn:
+            each[borrowers] = np.resize(chance.permutation(lent), borrowers.sum())
+        return drawn

@@ -58,8 +58,8 @@ class Predictor:
         self.recorded = Setting(self.limits.quota // US or None, self.period // US, self.limits.burst // US)
         self.demand = demand_of(sample, evidence, logged, knob.group, self.period)
         self._fit = Fit(evidence, self.demand, knob)
-        self.load, self.residues = self._fit.replay.load, self._fit.residues()
-        self._probes = _probes(self.demand.requests.weight)
+        self.load, self._probes = self._fit.replay.load, _probes(self.demand.requests.weight)
+        self._residues = self._fit.residues(self._probes, PHASES)
 
     @cached_property
     def _fit_for_more(self) -> Fit:
@@ -67,9 +67,13 @@ class Predictor:
         calm = uncrowded(self.demand)
         return self._fit if calm is self.demand else Fit(self._evidence, calm, self.knob)
 
-    def _latencies(self, probed_ends: Column) -> Column:
-        rows = self._probes
-        latencies: Column = (probed_ends + self.residues[rows] - self.demand.requests.start[rows]).clip(0)
+    def _latencies(self, probed_ends: Column, draw: int = 0) -> Column:
+        latencies: Column = (probed_ends + self._residues[draw] - self.demand.requests.start[self._probes]).clip(0)
+        return latencies
+
+    def without_work(self) -> Column:
+        """The latencies that would be left if work took no time."""
+        latencies: Column = self.demand.requests.sleep[self._probes] + self._residues[0]
         return latencies
 
     @cached_property
@@ -122,9 +126,9 @@ class Predictor:
         ]
         claims, floor = tables.take(fit.replay.load.claims, self._probes), fit.floor[self._probes]
         starts, results = self.demand.requests.start[self._probes], []
-        for each in fit.replay.run(scenarios, period):
+        for index, each in enumerate(fit.replay.run(scenarios, period)):
             ends = self._fit.batched(starts, np.maximum(each.ends(claims), floor))
-            results.append(RunFigures(each.stalled, exact_percentiles(self._latencies(ends))))
+            results.append(RunFigures(each.stalled, exact_percentiles(self._latencies(ends, index % PHASES))))
         return [self._candidate(each, results[index * PHASES :][:PHASES]) for index, each in enumerate(settings)]
 
     def _candidate(self, setting: Setting, by_phase: list[RunFigures]) -> Candidate:
