@@ -23,6 +23,7 @@ QUICK = (
 def test_a_shape(lab, figure, name):
     trial = try_out(lab, SHAPES[name], seconds=3)
     figure("throttled", " to ".join(f"{each:.0%}" for each in trial.requests["tail_throttled_range"]))
+    figure("the tail's parts", " ".join(f"{share:.0%}" for share in trial.requests["tail"].values()))
     figure("saved", f"{trial.saved:.0%}")
     assert trial.misses() == []
     assert trial.requests["unanswered"] == sum(each["unanswered"] for each in trial.recording.summary["ports"]) == 0

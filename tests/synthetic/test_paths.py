@@ -152,6 +152,19 @@ def test_a_lock_that_a_thread_in_another_cgroup_holds(tmp_path):
     assert recording.findings["waits_outside"]["command"] == "sudo cgtrace --cgroup /pod"
 
 
+@pytest.mark.parametrize("start", [100 * MS, 400 * MS, 450 * MS], ids=["early", "up to a chunk's edge", "across one"])
+def test_asking_again_and_again_for_a_lock_is_a_wait_for_its_throttled_holder(tmp_path, start):
+    """The request's own sleep of 10 ms stays a timer."""
+    world = World()
+    app, port, lock = world.cgroup("/app", 20 * MS), world.port(80), world.queue()
+    refill, naps = start // (100 * MS) * 100 * MS + 100 * MS, (100 * MS - start % (100 * MS)) // (5 * MS) - 2
+    world.thread("holder", world.cgroup("/holder", 5 * MS), [Run(8 * MS), Put(lock, 1)], cpu=1, born=start)
+    world.thread("worker", app, serve(port))
+    port.request(start, [Sleep(10 * MS), *[Sleep(5 * MS)] * naps, Take(lock), Run(TICK)])
+    (request,) = world.run(SECOND).recording(tmp_path).timeline["requests"]
+    assert (request["blocked_ns"], request["throttled_ns"]) == (10 * MS, refill - start - 10 * MS)
+
+
 @pytest.mark.parametrize("connection", [1, 2], ids=["kept", "new"])
 def test_a_brief_wait_for_a_lock_does_not_hand_the_whole_request_to_its_holder(tmp_path, connection):
     world, front, _ = two_tiers()

@@ -14,6 +14,7 @@ from tracer.model.records import Cause
 from tracer.model.requests import DETAIL_BITS, DETAIL_MASK
 from tracer.model.sched import NO_GROUP, Stalls, Waits
 from tracer.model.table import Column, GroupSpans, Spans
+from tracer.reconstruct.paths.polling import Polling
 from tracer.reconstruct.sched.scheduling import Scheduled
 from tracer.units import LONGEST_TIME, SECOND
 
@@ -74,6 +75,7 @@ class History:
         self.hand_offs, self.touches = Journal(HandOffs), Journal(Touches)
         self.calls, self.responses = Journal(Calls), Journal(Responses)
         self.stream_ends = Journal(StreamEnds)
+        self._polling = Polling()
         self._held = tables.empty(Spans)  # by any limit, waits that have yet to end included
 
     def add(self, scheduled: Scheduled, outsiders: dict[int, int], now: int) -> None:
@@ -82,7 +84,8 @@ class History:
         self.running.add(running, running.tid)
         self.waiting.add(waits, waits.tid)
         is_hand_off = (waits.waker > 0) & (waits.cause == Cause.UNKNOWN)
-        self.hand_offs.add(tables.take(HandOffs(waits.start, waits.tid, waits.waker, waits.slept_at), is_hand_off))
+        slept_at = self._polling.began_waiting(waits, is_hand_off, now)
+        self.hand_offs.add(tables.take(HandOffs(waits.start, waits.tid, waits.waker, slept_at), is_hand_off))
         self._add_sleeps(waits, np.flatnonzero(~is_hand_off & (waits.slept_at < waits.start)), outsiders)
         self._add_stalls(scheduled.stalls, scheduled.held, now - MEMORY)
 
