@@ -403,6 +403,9 @@ struct group_counters {
 	u64 stalled;
 	u64 bursts;
 	u64 burst_time; /* of those that are over */
+	u64 held; /* time in bursts that its own threads waited through, whosever limit it was */
+	u64 holds;
+	u64 held_until;
 	u64 is_open;
 	u64 burst_starts[TOP_RECENT];
 	u64 burst_ends[TOP_RECENT];

@@ -110,7 +110,7 @@ def test_shell_completion():
     [
         (f"/docker/{ID}", "container 3f4a1b2c9d8e"),
         (f"/system.slice/docker-{ID}.scope", "container 3f4a1b2c9d8e"),
-        (f"/machine.slice/libpod-{ID}.scope/container", "container 3f4a1b2c9d8e/container"),
+        (f"/machine.slice/libpod-{ID}.scope/container", "container 3f4a1b2c9d8e"),
         (f"/kubepods/burstable/pod{UID}/{ID}", "container 3f4a1b2c9d8e"),
         (f"/system.slice/kubepods-pod{UID}.slice:cri-containerd:{ID}", "container 3f4a1b2c9d8e"),
         (f"/kubepods/besteffort/pod{UID}", "pod 0a1b2c3d"),
@@ -120,7 +120,7 @@ def test_shell_completion():
     ],
 )
 def test_short_names(path, name):
-    assert short_name(path) == name
+    assert short_name(path, {}) == name
 
 
 def test_times():

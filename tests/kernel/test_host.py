@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 from pathlib import Path
+from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -15,6 +16,7 @@ from tests.lab import (
     CPU_ROOT,
     IS_V2,
     MS,
+    Cgroup,
     cgtrace,
     free_port,
     is_listening,
@@ -109,9 +111,13 @@ def test_serve_passes_promtool_and_a_real_scrape(lab):
         lambda: json.loads(fetch(own_port, "/api/v1/rules"))["data"]["groups"][0]["rules"], "it has rules"
     )
     assert rules[0]["name"] == "CgroupStalledByCpuLimit"
+    for panel in json.loads((DEPLOY / "dashboard.json").read_text())["panels"]:
+        # Its panels are for pods, and this cgroup is none.
+        query = re.sub(r"\{namespace.*?}", "", panel["targets"][0]["expr"]).replace("$__rate_interval", "1m")
+        assert json.loads(fetch(own_port, f"/api/v1/query?query={quote(query)}"))["data"]["result"], panel["title"]
     metrics = fetch(port, "/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
-    assert re.search(r"cgtrace_burst_seconds_bucket\{.*le=\"0.067108864\"\} [01]\.0", metrics)
+    assert re.search(r"cgtrace_burst_seconds_bucket\{.*le=\"0.067108864\".*\} [01]\.0", metrics)
     group.remove()
     assert "odd" not in fetch(port, "/metrics")
 
@@ -158,3 +164,85 @@ def test_limits_totals_reservations_and_marks_the_empty(lab):
     empty = {each["path"] for each in found["cgroups"] if each["reserved_but_empty"] and each["memory_limit_bytes"]}
     assert empty == {group.path for group in groups[:5]}
     assert "3000m" in cgtrace("limits", "--cgroup", parent.path).stdout
+
+
+def cpu_time(pid):
+    return sum(ran for ran, _ in schedstat(pid).values())
+
+
+def counted_three_ways(lab, parent, group, work):
+    """The group as `top`, `serve` and `record` saw it."""
+    top = started(lab, "top", "--cgroup", parent.path, "--json")
+    serve = started(lab, "serve", "--cgroup", parent.path, "--listen", f":{(port := free_port())}")
+    with lab.recording("--cgroup", parent.path) as recording:
+        work()
+        parent.wait_until_unthrottled()
+    top.send_signal(signal.SIGINT)
+    series = re.findall(
+        rf'^cgtrace_(\w+)_seconds_(?:total|sum)\{{cgroup="{group.path}".*}} (.*)', fetch(port, "/metrics"), re.M
+    )
+    serve.terminate()
+    (row,) = (each for each in json.load(top.stdout)["workloads"] if each["path"] == group.path)
+    return row, {name: float(value) * 1e9 for name, value in series}, recording.cgroup(group)
+
+
+@pytest.mark.guest
+def test_brief_children_count_toward_their_parent(lab, figure):
+    parent, ran = lab.cgroup(30), []
+
+    def work():
+        for _ in range(5):
+            job, child = lab.spinner(None), lab.cgroup(parent=parent)
+            child.write("cgroup.procs", job.pid)
+            before = cpu_time(job.pid)
+            job.go()
+            throttles = parent.stat()["nr_throttled"]
+            wait_until(lambda since=throttles: parent.stat()["nr_throttled"] >= since + 6, "it has run a while")
+            job.pause()
+            parent.wait_until_unthrottled()
+            ran.append(cpu_time(job.pid) - before)
+            Cgroup(CPU_ROOT).write("cgroup.procs", job.pid)
+            child.remove()
+
+    row, served, recorded = counted_three_ways(lab, parent, parent, work)
+    figure("CPU against schedstat", f"{row['cpu_ns'] / sum(ran) - 1:+.2%}")
+    figure("stall against cpu.stat", f"{row['stalled_ns'] / parent.throttled_ns() - 1:+.2%}")
+    assert [row["cpu_ns"], served["cpu"], recorded["cpu_ns"]] == pytest.approx([sum(ran)] * 3, rel=0.02)
+    stalls = [row["stalled_ns"], served["stalled"], recorded["stalled_ns"]]
+    assert stalls == pytest.approx([parent.throttled_ns()] * 3, rel=0.02)
+
+
+def test_a_thread_that_moves_itself_is_counted_from_then_on(lab):
+    """It keeps its CPU, so its first quota is spent before any switch."""
+    parent = lab.cgroup(50)
+    top = started(lab, "top", "--cgroup", parent.path, "--json")
+    spin = 'read -r ran _ </proc/self/schedstat; echo "$ran"; while :; do :; done'
+    job = lab.spawn(["sh", "-c", spin], lab.cgroup(parent=parent))
+    before = int(job.stdout.readline())
+    wait_until(lambda: parent.stat()["nr_throttled"] >= 8, "it has run a while")
+    job.send_signal(signal.SIGSTOP)
+    parent.wait_until_unthrottled()
+    top.send_signal(signal.SIGINT)
+    assert json.load(top.stdout)["workloads"][0]["cpu_ns"] == pytest.approx(cpu_time(job.pid) - before, rel=0.02)
+
+
+@pytest.mark.guest
+def test_nested_throttles_are_taken_off_the_queue_once(lab, figure):
+    """A sibling spends the pod's quota, and a neighbour on their CPU makes them queue too."""
+    pod = lab.cgroup(30)
+    container = lab.cgroup(parent=pod)
+    container.limit(5, 50)
+    spinner, sibling = (
+        lab.spinner(each, 1, 3, prefix=["taskset", "-c", 0]) for each in (container, lab.cgroup(parent=pod))
+    )
+    neighbour = lab.hog(lab.cgroup(), cpu=0)
+    pod.wait_until_unthrottled()
+    before = schedstat(spinner.pid)
+    row, served, recorded = counted_three_ways(lab, pod, container, lambda: (sibling.go(), spinner.run()))
+    neighbour.kill()
+    waited = sum(now[1] - before[tid][1] for tid, now in schedstat(spinner.pid).items())
+    queued = recorded["runqueue_ns"]["sum"]
+    figure("run queue against record", f"{row['runqueue_ns']['sum'] / queued - 1:+.2%}")
+    assert min(pod.throttled_ns(), container.throttled_ns(), queued) > 100 * MS
+    assert [row["runqueue_ns"]["sum"], served["runqueue"]] == pytest.approx([queued] * 2, rel=0.02)
+    assert row["stalled_ns"] + row["runqueue_ns"]["sum"] == pytest.approx(waited, rel=0.02)

@@ -286,7 +286,7 @@ def test_a_slow_start(tmp_path):
     verdict = world.run(2 * SECOND).recording(tmp_path).verdict
     assert (verdict["cause"], verdict["cgroup"]) == ("throttled", "/web")
     assert verdict["text"].startswith("The 50 requests came only after the stalls, as after a slow start")
-    assert verdict["action"]["text"] == "Raise it to 800m to end nine tenths of the stalls:"
+    assert verdict["action"]["text"] == "Raise it to 850m to end nine tenths of the stalls:"
 
 
 def test_a_sidecars_stalls_are_not_the_targets(tmp_path):

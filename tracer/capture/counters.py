@@ -14,6 +14,7 @@ from tracer.capture.libbpf_calls import KERNEL_BTF
 from tracer.capture.probes import require_privilege
 from tracer.errors import CgtraceError
 from tracer.host import cgroups
+from tracer.host.names import NameBook
 from tracer.model.limits import NO_LIMITS, CpuLimits
 from tracer.model.table import Column
 from tracer.units import readable
@@ -26,7 +27,7 @@ WAIT_EDGES = (_BUCKET - _SHIFT * C.TOP_STEPS << _SHIFT) * C.TOP_UNIT
 BURST_EDGES = WAIT_EDGES[:: C.TOP_COARSENING]
 # Time on CPU and in the queue counts toward ancestors too; bursts belong to the limit that caused them.
 SHARED_UPWARD = ("cpu", "exempt_cpu", "waited", "waits")
-OWN = ("stalled", "bursts", "burst_time", "burst_lengths")
+OWN = ("stalled", "bursts", "held", "holds", "burst_time", "burst_lengths")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Counted:
     throttled: int  # from cpu.stat
     stalled: int
     bursts: int
+    held: int  # how long its own threads were stalled, by its limit or an ancestor's
+    holds: int
     burst_time: int  # of those that are over
     burst_lengths: Column  # how many of those fell between each two BURST_EDGES
 
@@ -70,12 +73,14 @@ class Counters:
     def __init__(self, probes: LibbpfProbes, hierarchy: cgroups.Hierarchy, top: Path) -> None:
         self._probes, self._hierarchy, self._top = probes, hierarchy, top
         self._groups: dict[int, _Watched] = {}
-        self.left_out = 0
+        self.left_out, self.book = 0, NameBook()
         # Their bursts are not shown, but must be taken out of the waits below them.
         for above in top.parents:
             if above.is_relative_to(hierarchy.mount) and (limits := cgroups.cpu_limits(above)) and limits.quota:
                 probes.update("counters", cgroups.group_id(above) or 0, bytes(LAYOUT.itemsize))
+        self._has_begun = False
         self.poll()
+        self._has_begun = True
         probes.attach()
         probes.take_census(list)
 
@@ -97,6 +102,7 @@ class Counters:
                 watched.limits = limits
                 if limits.quota and (throttled := cgroups.throttled_time(directory)) is not None:
                     watched.throttled = max(throttled - watched.first_throttled, watched.throttled)
+        self.book.update(watched.path for watched in self._groups.values())
         return {group: watched.counted() for group, watched in self._groups.items()}
 
     def _add(self, group: int, directory: Path, limits: CpuLimits) -> None:
@@ -105,7 +111,8 @@ class Counters:
             return
         parent = None if directory == self._top else self._groups.get(cgroups.group_id(directory.parent) or 0)
         path = readable(self._hierarchy.path(directory))
-        self._groups[group] = _Watched(path, directory, parent, limits, cgroups.throttled_time(directory) or 0)
+        before = 0 if self._has_begun else cgroups.throttled_time(directory) or 0
+        self._groups[group] = _Watched(path, directory, parent, limits, before)
 
     def _read(self, group: int, watched: _Watched) -> None:
         raw = bytes(self._probes.lookup("counters", group, LAYOUT.itemsize))

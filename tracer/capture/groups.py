@@ -5,7 +5,9 @@ from pathlib import Path
 
 from tracer.arrays import tables
 from tracer.host import cgroups
+from tracer.host.names import NameBook
 from tracer.model.limits import CpuLimits
+from tracer.model.names import Name
 from tracer.model.records import Records
 
 DEEPEST = 64
@@ -18,6 +20,8 @@ class GroupNames:
         self._nodes: dict[int, tuple[int, str]] = {}
         self._paths: dict[int, str] = {}
         self._limited: set[int] = set()
+        self._book = NameBook()
+        self._unlooked: set[str] = set()  # paths; a brief container may be gone before its name is looked up
 
     def learn(self, records: Records) -> dict[int, str]:
         """Returns the paths of the groups that are described, as /proc/PID/cgroup prints them."""
@@ -28,11 +32,16 @@ class GroupNames:
                 self._limited.add(group)
         found = {group: self._path(group) for group in seen.group.tolist()}
         self._paths |= found
+        self._unlooked.update(found.values())
         for group in records.removal.group.tolist():
             self._nodes.pop(group, None)
             self._paths.pop(group, None)
             self._limited.discard(group)
         return found
+
+    def new_names(self) -> dict[str, Name]:
+        paths, self._unlooked = {*self._paths.values(), *self._unlooked}, set()
+        return self._book.update(paths)
 
     def _lineage(self, group: int) -> list[int]:
         lineage: list[int] = []

@@ -33,7 +33,7 @@ TRACE_FEATURES: Features = {
     "idle threads": [Hooks(("census",))],
 }
 TOP_FEATURES: Features = {
-    CORE: [Hooks(("sched_switch", "sched_migrate_task", "hrtimer_expire_entry"))],
+    CORE: [Hooks(("sched_switch", "sched_migrate_task", "hrtimer_expire_entry"), ("cgroup_attach_task",))],
     "idle threads": [Hooks(("census",))],
 }
 

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +12,10 @@ from tracer.arrays import tables
 from tracer.arrays.records import NO_RECORDS, by_name, each_table, merged, split
 from tracer.capture.collector import Collector
 from tracer.capture.groups import GroupNames
-from tracer.capture.loaders import load_probes
 from tracer.capture.probes import Probes
 from tracer.capture.watchlist import Watchlist
 from tracer.host import memory, processes
+from tracer.host.search import SHORTEST_PAUSE
 from tracer.host.target import Target
 from tracer.model.records import Records
 from tracer.model.trace import CHUNK_RECORDS, CHUNK_TIME, STOPPED, Chunk, Header
@@ -102,7 +101,8 @@ class Session:
         throttled_times, idle_times = self._names.throttled_times(), processes.idle_times()
         paths, self._paths, self._time = self._paths, {}, end
         refaults, clock = {} if end % SECOND else memory.refaults(self._memory_cgroups), (self.now(), time.time_ns())
-        return Chunk(start, end, records, paths, lost, gaps, clock, throttled_times, idle_times, refaults)
+        names = self._names.new_names()
+        return Chunk(start, end, records, paths, lost, gaps, clock, throttled_times, idle_times, refaults, names)
 
     def _cut_until(self, end: int) -> Iterator[Chunk]:
         while self._time < end:
@@ -118,8 +118,11 @@ class Session:
         while end is None or self._time < end:
             due = (self._time // CHUNK_TIME + 1) * CHUNK_TIME
             due = due if end is None else min(due, end)
-            self._collector.wait(min(due + SETTLE - self.now(), LONGEST_POLL) / MS)
+            longest = SHORTEST_PAUSE if self._watchlist.is_looking else LONGEST_POLL
+            self._collector.wait(min(due + SETTLE - self.now(), longest) / MS)
             self._collector.drain()
+            if self._watchlist.find_successor():
+                self._take_census()
             now = self.now()
             if end in (None, duration) and should_stop():
                 end = min(now, end or now)
@@ -133,10 +136,3 @@ class Session:
                 yield from self._cut_until(min(max(settled, min(due, now - SETTLE)), end or now))
                 if self._time % SECOND == 0:
                     self._take_census()
-
-
-@contextmanager
-def tracing(target: Target, loader: str = "auto") -> Iterator[Session]:
-    probes = load_probes(loader)
-    with probes.cleanup:
-        yield Session(probes, target)

@@ -4,6 +4,7 @@ import os
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ SCANS = 5
 class Watchlist:
     def __init__(self, probes: Probes, target: Target) -> None:
         self._probes, self._target = probes, target
-        self._group = 0
+        self._place, self._group = target.place, 0
+        self.is_looking = False  # the target's cgroup is gone or empty, and may get a successor
         self._last_seen = time.monotonic_ns()
         self._settings = np.zeros(1, SETTINGS)
         namespace, cpus = Path("/proc/self/ns/pid").stat().st_ino, max(processes.cpu_list("possible")) + 1
@@ -59,15 +61,30 @@ class Watchlist:
         """Has every thread described again when it is next seen."""
         self._change()
 
+    def _watch_place(self) -> bool:
+        """Whether it is a cgroup that was not watched until now."""
+        if not self._place or not (group := cgroups.group_id(self._place.directory)):
+            return False
+        self._last_seen, is_new, self._group = time.monotonic_ns(), group != self._group, group
+        if is_new:
+            self._change(target_group=group, target_is_unified=self._place.hierarchy.version == 2)
+        return is_new
+
+    def find_successor(self) -> bool:
+        """A restarted container has the old name, and a new id. Returns whether one has been found."""
+        if not self.is_looking or not self._target.search:
+            return False
+        with suppress(CgtraceError):  # the name has become ambiguous
+            self._place = self._target.search.look() or self._place
+        self.is_looking = not self._watch_place()
+        return not self.is_looking
+
     def is_alive(self) -> bool:
-        if self._target.directory:
-            if group := cgroups.group_id(self._target.directory):
-                self._last_seen = time.monotonic_ns()
-                if group != self._group:
-                    self._group = group
-                    self._change(target_group=group, target_is_unified=self._target.is_unified)
-            return time.monotonic_ns() - self._last_seen < RESTART_GRACE
-        return any(map(processes.is_alive, self._members()))
+        if not self._place or not (search := self._target.search):
+            return any(map(processes.is_alive, self._members()))
+        self._watch_place()
+        self.is_looking = not (self._place.has_threads if self._place.name else self._place.directory.exists())
+        return search.is_expected_back or time.monotonic_ns() - self._last_seen < RESTART_GRACE
 
     def _members(self) -> Iterator[int]:
         pid = None
@@ -75,6 +92,6 @@ class Watchlist:
             yield pid
 
     def threads(self) -> list[int]:
-        if self._target.directory:
-            return [tid for each in cgroups.subtree(self._target.directory) for tid in cgroups.thread_ids(each)]
+        if self._place:
+            return [tid for each in cgroups.subtree(self._place.directory) for tid in cgroups.thread_ids(each)]
         return [tid for pid in self._members() for tid in processes.thread_ids(pid)]

@@ -76,7 +76,7 @@ def demo(as_json: bool, output: Path | None, force: bool) -> None:
         (cgroup / "cgroup.procs").write_text(str(server.pid))
         note(f"a server limited to 200m gets {demo_workload.CLUMP} requests of 1 ms at once, every second")
         with (
-            trace(process_target((server.pid,)), LONGEST, output=output, force=force) as running,
+            trace(process_target((server.pid,)), stop, LONGEST, output=output, force=force) as running,
             _workload(port) as client,
         ):
             summary = follow(running, stop, True, lambda: client.poll() is not None)

@@ -41,11 +41,11 @@ def _export_parquet(reading: Reading, rows: TimelineRows, directory: Path, force
 
     files = {name: directory / f"{name}.parquet" for name in parquet.COLUMNS}
     outputs.check_directory(directory, files.values(), force)
-    with _exporting(reading, rows, directory) as (timeline, _):
+    with _exporting(reading, rows, directory) as (timeline, summary):
         outputs.make_directory(directory)
         for name, batches in published(timeline).items():
             with outputs.whole(files[name]) as stream:
-                parquet.write(stream, name, batches, timeline.header)
+                parquet.write(stream, name, batches, timeline.header, summary.names)
     suggest(f"wrote {directory}; to query it", "duckdb", "-c", f'FROM "{files["requests"]}"')
 
 

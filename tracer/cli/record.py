@@ -58,10 +58,10 @@ def record(
     if command:
         check_command(command, found)
     try:
-        with trace(found, duration, loader, output, force, max_size) as running:
+        with trace(found, stop, duration, loader, output, force, max_size) as running:
             if command:
                 load = start_load(command, found, sys.stderr.fileno() if is_stdout(output) else None)
-            note(f"recording {found.description}; " + ("running the load" if command else "Ctrl-C ends it"))
+            note(f"recording {running.session.header.target}; " + ("running the load" if command else "Ctrl-C ends it"))
             lost = sum(chunk.lost for chunk in running.chunks(lambda: stop() or bool(load and load.poll() is not None)))
     except BaseException:
         stop.request(signal.SIGTERM)

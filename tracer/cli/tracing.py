@@ -10,12 +10,13 @@ from pathlib import Path
 
 import click
 
-from tracer.capture.session import Session, tracing
+from tracer.capture.loaders import load_probes
+from tracer.capture.session import Session
 from tracer.cli import output as outputs
 from tracer.cli.terminal import note
 from tracer.errors import CgtraceError
-from tracer.host import cgroups, containers
-from tracer.host.target import Target, cgroup_target, process_target
+from tracer.host.search import SHORTEST_PAUSE, Search
+from tracer.host.target import Target, cgroup_target, found_target, process_target
 from tracer.model.trace import STOPPED, Chunk
 from tracer.recording.writer import Writer
 from tracer.units import SECOND, show_size, show_time
@@ -42,21 +43,24 @@ class Stop:
 
 
 def find_target(
-    pids: tuple[int, ...], cgroup: str | None, container: str | None, pod: str | None, unit: str | None
+    pids: tuple[int, ...], cgroup: str | None, container: str | None, pod: str | None, unit: str | None, wait: bool
 ) -> Target:
-    finders: list[tuple[str | None, Callable[[str], tuple[cgroups.Hierarchy, Path]]]] = [
-        (cgroup, cgroups.locate),
-        (container, containers.find_container),
-        (pod, containers.find_pod),
-        (unit, containers.find_unit),
-    ]
-    given = [(name, find) for name, find in finders if name is not None]
-    if len(given) + bool(pids) != 1:
+    if sum(each is not None for each in (pids or None, cgroup, container if pod is None else pod, unit)) != 1:
         raise click.UsageError("give one target: --pid, --cgroup, --container, --pod or --unit")
-    if pids:
-        return process_target(pids)
-    ((name, find),) = given
-    return cgroup_target(*find(name))
+    if pids and wait:
+        raise click.UsageError("--wait needs a target that has a name, not a PID")
+    return process_target(pids) if pids else cgroup_target(Search(cgroup, unit, pod, container, wait))
+
+
+def _once_there(target: Target, stop: Stop) -> Target:
+    if target.place or not (search := target.search):
+        return target
+    note(f"waiting for {target.description}; Ctrl-C gives up")
+    while not (place := search.look()):
+        if stop():
+            raise CgtraceError(f"{target.description} did not appear, so nothing was traced; check its name and node")
+        time.sleep(SHORTEST_PAUSE / SECOND)
+    return found_target(search, place)
 
 
 @dataclass
@@ -81,6 +85,7 @@ class Trace:
 @contextmanager
 def trace(
     target: Target,
+    stop: Stop,
     duration: int | None,
     loader: str = "auto",
     output: Path | None = None,
@@ -92,7 +97,9 @@ def trace(
         if outputs.is_stdout(output) and sys.stdout.isatty():
             raise click.UsageError("a recording is binary; redirect stdout, or give -o a file name")
     with ExitStack() as stack:
-        session = stack.enter_context(tracing(target, loader))
+        probes = load_probes(loader)  # before any waiting, since it takes longer than a container does to start
+        stack.enter_context(probes.cleanup)
+        session = Session(probes, _once_there(target, stop))
         for feature, reason in session.header.missing.items():
             note(f"not tracing {feature}: {reason}")
         if not output:

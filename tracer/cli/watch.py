@@ -89,8 +89,8 @@ def watch(
 ) -> None:
     check_stdout(as_json, output)
     found, stop = find_target(**target), Stop()
-    with trace(found, duration, loader, output, force, max_size) as running:
-        note(f"tracing {found.description}; Ctrl-C prints the verdict")
+    with trace(found, stop, duration, loader, output, force, max_size) as running:
+        note(f"tracing {running.session.header.target}; Ctrl-C prints the verdict")
         summary = follow(running, stop, as_json or is_stdout(output))
     if running.session.ending != STOPPED and not output:
         note(running.session.ending)

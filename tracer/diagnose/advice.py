@@ -5,15 +5,15 @@ import posixpath
 import shlex
 from dataclasses import dataclass
 
-from tracer.host.containers import Manager, owner_of, pod_id
+from tracer.diagnose import kubernetes
+from tracer.host.containers import SHORT_ID, Manager, owner_of, pod_id
 from tracer.measure.evidence import Evidence
 from tracer.measure.knobs import Knob
 from tracer.model.limits import USUAL_PERIOD, weight_of
 from tracer.model.trace import Header
-from tracer.units import US, show_cpus
+from tracer.units import US
 
 SHARES_OF_A_CPU = 1024
-SHORT_ID = 12  # as `docker ps` prints a container's
 SHARES_A_WEIGHT = 262142 / 9999  # the kubelet maps shares 2 to 262144 onto weights 1 to 10000, in a line
 PERSISTS = "(systemd keeps this across reboots, unless you add --runtime)"
 PLACES = {
@@ -81,12 +81,7 @@ def set_limit(evidence: Evidence, knob: Knob, quota_us: int, period_us: int) -> 
     (manager, name), is_new_period = owner_of(path), period_us * US != evidence.limits(knob.group).period
     in_ms = f"{period_us / 1000:g}ms"
     if manager == Manager.KUBERNETES:
-        what = (
-            f"containers' limits.cpu to add up to {show_cpus(cpus)}"
-            if pod_id(path)
-            else f"limits.cpu: {show_cpus(cpus)}"
-        )
-        return Advice(f"set {what} in the pod spec" + f", and the kubelet's cpuCFSQuotaPeriod: {in_ms}" * is_new_period)
+        return Advice(*kubernetes.set_limit(path, evidence.cgroups.names, cpus, in_ms * is_new_period))
     if words := _without_command(evidence, knob.group, manager):
         return words
     if manager in (Manager.DOCKER, Manager.PODMAN):

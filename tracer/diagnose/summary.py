@@ -6,7 +6,6 @@ from tracer.arrays import runs, tables
 from tracer.diagnose import findings
 from tracer.diagnose.action import prognosis_of
 from tracer.diagnose.verdict import Diagnosis, diagnose, show_listeners
-from tracer.host.containers import short_name
 from tracer.measure.evidence import Evidence
 from tracer.measure.families import by_family, requests_share
 from tracer.measure.figures import figures_of
@@ -42,10 +41,10 @@ def _cgroups(evidence: Evidence) -> list[TracedCgroup]:
     bursts, usage, found = evidence.bursts, evidence.usage, []
     stalled, counts = (runs.totals(bursts.group, each) for each in (bursts.length, np.ones(len(bursts))))
     for group in evidence.listed_groups:
-        limits, path = evidence.limits(group), evidence.path(group)
+        limits = evidence.limits(group)
         cgroup = TracedCgroup(
-            path=path,
-            name=short_name(path),
+            path=evidence.path(group),
+            name=evidence.name(group),
             quota_us=limits.quota // US or None,
             period_us=limits.period // US or None,
             burst_us=limits.burst // US if limits.quota else None,
@@ -159,6 +158,7 @@ def summarise(evidence: Evidence, replays: Replays) -> Summary:
     spent_in = diagnosis.culprit or max(own, key=evidence.usage.throttled.__getitem__, default=NO_GROUP)
     spenders = largest(evidence.spending_of(spent_in).by_name, LISTED_NAMES)
     neighbours = largest(evidence.neighbours.delays, LISTED_NAMES)
+    names = ((evidence.path(group), evidence.name(group)) for group in evidence.cgroups)
     return Summary(
         target=header.target,
         host=Host(header.host, header.kernel, header.cpus, header.cgroup_version),
@@ -177,4 +177,5 @@ def summarise(evidence: Evidence, replays: Replays) -> Summary:
         neighbours=[Neighbour(comm, evidence.path(group), delay) for (comm, group), delay in neighbours],
         requests=evidence.logged.figures if evidence.logged else _socket_requests(evidence),
         ports=ports,
+        names={path: name for path, name in names if name != path},
     )

@@ -6,11 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracer.errors import CgtraceError
+from tracer.errors import AbsentError, CgtraceError
 from tracer.model.limits import CpuLimits
 from tracer.units import US
 
 MOUNTINFO = Path("/proc/self/mountinfo")
+ROOT_GROUP = 1
 NO_MEMORY_LIMIT = 1 << 62
 
 
@@ -44,6 +45,9 @@ def hierarchies() -> list[Hierarchy]:
         mounted, _, filesystem = line.partition(" - ")
         root, mount = (re.sub(r"\\(\d{3})", lambda m: chr(int(m[1], 8)), x) for x in mounted.split(" ")[3:5])
         kind, *_, options = filesystem.split(" ")
+        # A pod that mounts the node's whole tree sees its top as /../../.., but it is / to everyone else.
+        if kind.startswith("cgroup") and root.endswith("/..") and group_id(Path(mount)) == ROOT_GROUP:
+            root = "/"
         if kind == "cgroup":
             found.append(Hierarchy(Path(mount), root, 1, frozenset(options.split(","))))
         elif kind == "cgroup2":
@@ -80,7 +84,7 @@ def locate(name: str, also: Hierarchy | None = None) -> tuple[Hierarchy, Path]:
         directory = hierarchy.directory(path)
         if name and directory and directory.is_dir():
             return hierarchy, directory
-    raise CgtraceError(f"no cgroup {name} under {cpu.mount}; `cgtrace limits` lists those that exist")
+    raise AbsentError(f"no cgroup {name} under {cpu.mount}; `cgtrace limits` lists those that exist")
 
 
 def locate_in(hierarchy: Hierarchy, name: str | None) -> Path:

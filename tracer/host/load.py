@@ -24,10 +24,8 @@ def _ways_out(target: Target) -> list[Path]:
     """The files to write to, if this process would pass on a place in the target's cgroup."""
     cpu = cgroups.cpu_hierarchy()
     places = [(cpu, cpu.directory(path)) for path in target.cgroups]
-    if target.directory:
-        places = [
-            (each, target.directory) for each in cgroups.hierarchies() if target.directory.is_relative_to(each.mount)
-        ]
+    if target.place:
+        places = [(target.place.hierarchy, target.place.directory)]
     shared = [
         (hierarchy.mount, directory)
         for hierarchy, directory in places

@@ -1,14 +1,14 @@
 """What to trace."""
 
 import os
+import posixpath
 from dataclasses import dataclass
-from pathlib import Path
 
-from tracer.errors import CgtraceError
+from tracer.errors import AbsentError, CgtraceError
 from tracer.host import processes
-from tracer.host.cgroups import Hierarchy
 from tracer.host.containers import short_name
-from tracer.units import readable
+from tracer.host.names import read_names
+from tracer.host.search import Place, Search
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class Target:
     description: str
     cgroups: list[str]
     pids: tuple[int, ...] = ()
-    directory: Path | None = None
-    is_unified: bool = False
+    place: Place | None = None
+    search: Search | None = None  # that gave the place, or is yet to
 
 
 def process_target(pids: tuple[int, ...]) -> Target:
@@ -31,6 +31,16 @@ def process_target(pids: tuple[int, ...]) -> Target:
     return Target(description, [path for pid in names for path in processes.cgroup(pid, "cpu")], tuple(names))
 
 
-def cgroup_target(hierarchy: Hierarchy, directory: Path) -> Target:
-    path = readable(hierarchy.path(directory))
-    return Target(short_name(path), [path], (), directory, hierarchy.version == 2)
+def found_target(search: Search, place: Place) -> Target:
+    names = read_names([place.path, posixpath.dirname(place.path)])
+    return Target(short_name(place.path, names), [place.path], (), place, search)
+
+
+def cgroup_target(search: Search) -> Target:
+    """It has no place yet, if that is to be waited for."""
+    try:
+        return found_target(search, search.find())
+    except AbsentError:
+        if not search.waits:
+            raise
+        return Target(search.words, [], search=search)

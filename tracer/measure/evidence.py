@@ -105,7 +105,7 @@ class Evidence:
         return self.cgroups[group].path
 
     def name(self, group: int) -> str:
-        return short_name(self.path(group))
+        return short_name(self.path(group), self.cgroups.names)
 
     def limit_history(self, group: int) -> list[CpuLimits]:
         return self.cgroups.limits_between(group, self.start, self.end)

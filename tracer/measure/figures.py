@@ -24,7 +24,8 @@ def sleeps_in_tail(latencies: Latencies, evidence: Evidence) -> list[Sleep]:
     whole, found = sum(latencies.tail()), []
     for reason, time in sorted(latencies.in_tail(Measure.ASLEEP).items(), key=lambda item: -item[1])[:LISTED_SLEEPS]:
         kind, address, group, pid = describe(reason, evidence)
-        found.append(Sleep(kind, address, evidence.path(group) if group else None, pid, time / whole))
+        path, name = (evidence.path(group), evidence.name(group)) if group else (None, None)
+        found.append(Sleep(kind, address, path, name, pid, time / whole))
     return found
 
 

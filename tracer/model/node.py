@@ -1,14 +1,25 @@
 """A whole host: what `top`, `serve`, `limits` and `doctor` show."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from tracer.model.limits import CpuLimits, PublishedQuota
+from tracer.model.names import Name
 from tracer.model.summary import CgroupFigures
+
+
+@dataclass(frozen=True)
+class Workload(CgroupFigures):
+    """A container or the like. Its limit is the tightest around it, and its stalls are those under any limit."""
+
+    pattern: Literal["bursts", "always"] | None  # how it meets its limit; None if it did not stall
+    target: list[str]  # the options that trace it
 
 
 @dataclass(frozen=True)
 class Top:
     duration_ns: int
+    workloads: list[Workload]  # that were not idle
     cgroups: list[CgroupFigures]
 
 
@@ -24,6 +35,7 @@ class CgroupMetrics:
     """Times since counting began."""
 
     path: str
+    name: Name  # empty, unless it is a pod or a container
     limits: CpuLimits
     cpu: int
     throttled: int

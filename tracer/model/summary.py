@@ -79,12 +79,13 @@ class Sleep:
     kind: str  # a key of SLEEPS
     peer: str | None  # its address
     cgroup: str | None  # of the peer or the thread, if that is on this host
+    cgroup_name: str | None
     pid: int | None
     share: float
 
     @property
     def in_words(self) -> str:
-        return (self.peer or SLEEPS[self.kind]) + (f" in {self.cgroup}" if self.cgroup else "")
+        return (self.peer or SLEEPS[self.kind]) + (f" in {self.cgroup_name}" if self.cgroup else "")
 
 
 @dataclass(frozen=True)
@@ -276,6 +277,10 @@ class Summary:
     neighbours: list[Neighbour]
     requests: SocketRequests | LoggedRequests | None
     ports: list[Port]
+    names: dict[str, str]  # by path, for each cgroup that has a shorter one
+
+    def name_of(self, path: str) -> str:
+        return self.names.get(path, path)
 
     @property
     def seen_ns(self) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tracer.model.names import Name
 from tracer.model.records import Records
 from tracer.units import LONGEST_TIME, MS
 
@@ -43,6 +44,7 @@ class Chunk:
     throttled_times: dict[int, int] = field(default_factory=dict)  # from cpu.stat at that time, by group
     idle_times: dict[int, int] = field(default_factory=dict)  # from /proc/stat at that time, by CPU
     refaults: dict[str, int] = field(default_factory=dict)  # from memory.stat, each second, by memory cgroup
+    names: dict[str, Name] = field(default_factory=dict)  # newly found, by a container's id or a pod's UID
 
 
 @dataclass(frozen=True)

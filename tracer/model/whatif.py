@@ -64,6 +64,7 @@ class Caveat:
 class WhatIf:
     schema: str = "cgtrace.whatif/1"
     cgroup: str  # whose limit is replayed
+    name: str  # of that
     recorded: Setting
     duration_ns: int
     requests: int  # that were replayed

@@ -5,6 +5,8 @@ from threading import Lock
 import numpy as np
 
 from tracer.capture.counters import BURST_EDGES, WAIT_EDGES, Counted, Counters
+from tracer.host.names import id_of
+from tracer.model.names import Name, Names
 from tracer.model.node import CgroupMetrics, Distribution, Metrics
 from tracer.model.table import Column
 
@@ -20,10 +22,11 @@ def _distribution(counts: Column, edges: Column, bounds: list[int], total: int) 
     return Distribution(list(zip(bounds, within, strict=True)), int(through[-1]), total)
 
 
-def _metrics(group: Counted) -> CgroupMetrics:
+def _metrics(group: Counted, names: Names) -> CgroupMetrics:
     bursts = _distribution(group.burst_lengths, BURST_EDGES, BURST_BOUNDS, group.burst_time)
     return CgroupMetrics(
         path=group.path,
+        name=names.get(id_of(group.path) or "", Name()),
         limits=group.limits,
         cpu=group.cpu,
         throttled=group.throttled,
@@ -45,4 +48,5 @@ class MetricsSource:
 
     def read(self) -> Metrics:
         groups = sorted(self.poll(), key=lambda each: (not each.limits.quota, each.path.count("/"), each.path))
-        return Metrics(list(map(_metrics, groups[:MOST_CGROUPS])), self._counters.left_out + len(groups[MOST_CGROUPS:]))
+        shown = [_metrics(each, self._counters.book.names) for each in groups[:MOST_CGROUPS]]
+        return Metrics(shown, self._counters.left_out + len(groups[MOST_CGROUPS:]))

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from tracer.host import cgroups, processes
 from tracer.host.containers import short_name
+from tracer.host.names import read_names
 from tracer.model.limits import NO_LIMITS
+from tracer.model.names import Names
 from tracer.model.node import Capacity, Overcommitted, Reservation, Reserved, Survey
 from tracer.units import US, readable
 
@@ -18,13 +20,13 @@ def _directories(hierarchy: cgroups.Hierarchy | None, top: str) -> dict[str, Pat
     return {hierarchy.path(each): each for each in cgroups.subtree(directory)} if hierarchy and directory else {}
 
 
-def _describe(path: str, cpu: Path | None, memory: Path | None, tasks_below: int) -> Reservation:
+def _describe(path: str, cpu: Path | None, memory: Path | None, tasks_below: int, names: Names) -> Reservation:
     limits = (cgroups.cpu_limits(cpu) if cpu else None) or NO_LIMITS
     reserved, limit = cgroups.memory_limits(memory) if memory else (None, None)
     tasks = tasks_below + max(len(cgroups.thread_ids(each)) for each in (cpu, memory) if each)
     return Reservation(
         path=readable(path),
-        name=short_name(readable(path)),
+        name=short_name(readable(path), names),
         quota_us=limits.quota // US or None,
         period_us=limits.period // US or None,
         shares=limits.shares or None,
@@ -43,12 +45,12 @@ def survey(cgroup: str | None) -> Survey:
         top = hierarchy.path(directory)
     cpu, memory = _directories(cpu_hierarchy, top), _directories(memory_hierarchy, top)
     paths = sorted(cpu.keys() | memory.keys(), key=lambda path: path.split("/"))
+    names = read_names(paths)
     groups: dict[str, Reservation] = {}
     children: dict[str, list[str]] = defaultdict(list)
     for path in reversed(paths):  # children first
-        groups[path] = _describe(
-            path, cpu.get(path), memory.get(path), sum(groups[each].tasks for each in children[path])
-        )
+        tasks_below = sum(groups[each].tasks for each in children[path])
+        groups[path] = _describe(path, cpu.get(path), memory.get(path), tasks_below, names)
         if path != top:
             children[posixpath.dirname(path)].append(path)
 

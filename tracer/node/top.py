@@ -8,16 +8,26 @@ import numpy as np
 
 from tracer.capture.counters import WAIT_EDGES, Counted, Counters
 from tracer.host.containers import short_name
-from tracer.model.node import Top
+from tracer.model.names import Names
+from tracer.model.node import Top, Workload
 from tracer.model.summary import CgroupFigures, RunqueueFigures
-from tracer.units import US
+from tracer.node.workloads import Growth, workloads
+from tracer.units import MS, US
+
+NOTABLE_WAIT = 5 * MS
+
+
+def _is_a_job(figures: CgroupFigures) -> bool:
+    return isinstance(figures, Workload) and figures.pattern == "always"
+
 
 ORDERS: dict[str, Callable[[CgroupFigures], tuple[int | str, ...]]] = {
-    "stall": lambda each: (-each.stalled_ns, -each.runqueue_ns.sum, -each.cpu_ns),
+    # A job that is always at its limit stalls most, and nobody waits for it.
+    "stall": lambda each: (not each.stalled_ns, _is_a_job(each), -each.stalled_ns, -each.runqueue_ns.sum, -each.cpu_ns),
     "bursts": lambda each: (-each.bursts,),
     "use": lambda each: (-each.cpu_ns,),
     "runqueue": lambda each: (-(each.runqueue_ns.p99 or 0),),
-    "name": lambda each: (each.path,),
+    "name": lambda each: (each.name,),
 }
 MIDDLES = (WAIT_EDGES[:-1] + WAIT_EDGES[1:]) // 2
 
@@ -26,14 +36,18 @@ MIDDLES = (WAIT_EDGES[:-1] + WAIT_EDGES[1:]) // 2
 class Snapshot:
     time: int
     groups: dict[int, Counted]
+    names: Names
+
+    def with_those_gone_since(self, earlier: Snapshot) -> Snapshot:
+        return Snapshot(self.time, earlier.groups | self.groups, {**earlier.names, **self.names})
 
 
 def snapshot(counters: Counters) -> Snapshot:
     groups = counters.poll()
-    return Snapshot(time.monotonic_ns(), groups)
+    return Snapshot(time.monotonic_ns(), groups, counters.book.names)
 
 
-def _figures(now: Counted, before: Counted | None, duration: int) -> CgroupFigures:
+def _growth(now: Counted, before: Counted | None, duration: int, names: Names) -> Growth:
     def growth(of: Callable[[Counted], int]) -> int:
         return of(now) - (of(before) if before else 0)
 
@@ -42,9 +56,9 @@ def _figures(now: Counted, before: Counted | None, duration: int) -> CgroupFigur
     p50, p99, longest = (
         int(MIDDLES[np.searchsorted(through, count * rank)]) if count else None for rank in (0.5, 0.99, 1)
     )
-    return CgroupFigures(
+    figures = CgroupFigures(
         path=now.path,
-        name=short_name(now.path),
+        name=short_name(now.path, names),
         quota_us=limits.quota // US or None,
         period_us=limits.period // US or None,
         burst_us=limits.burst // US if limits.quota else None,
@@ -56,9 +70,21 @@ def _figures(now: Counted, before: Counted | None, duration: int) -> CgroupFigur
         bursts=growth(lambda each: each.bursts),
         runqueue_ns=RunqueueFigures(count, growth(lambda each: each.waited), p50, p99, longest),
     )
+    return Growth(figures, growth(lambda each: each.held), growth(lambda each: each.holds))
 
 
 def between(before: Snapshot, after: Snapshot, order: str) -> Top:
     duration = after.time - before.time
-    figures = [_figures(each, before.groups.get(key), duration) for key, each in after.groups.items()]
-    return Top(duration, sorted(figures, key=ORDERS[order]))
+    growths = [_growth(each, before.groups.get(key), duration, after.names) for key, each in after.groups.items()]
+    rows, cgroups = workloads(growths, duration, after.names), [each.figures for each in growths]
+    return Top(duration, sorted(rows, key=ORDERS[order]), sorted(cgroups, key=ORDERS[order]))
+
+
+def worth_tracing(top: Top) -> Workload | None:
+    """The one that stalls most in bursts, or else waits long for a CPU, or else is at its limit."""
+    ranked = sorted(top.workloads, key=ORDERS["stall"])
+    in_bursts = [each for each in ranked if each.pattern == "bursts"]
+    queueing = [
+        each for each in ranked if not each.pattern and each.path != "/" and (each.runqueue_ns.p99 or 0) > NOTABLE_WAIT
+    ]
+    return next(iter(in_bursts or queueing or [each for each in ranked if each.pattern]), None)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tracer.arrays import tables
 from tracer.model.limits import LONGEST_PERIOD, NO_LIMITS, SHORTEST_PERIOD, CpuLimits
+from tracer.model.names import Name, Names
 from tracer.model.sched import NO_GROUP, Cgroup
 from tracer.model.table import Column
 from tracer.model.trace import Chunk
@@ -18,8 +19,8 @@ _NEVER_DESCRIBED = Cgroup()
 class CgroupTree(Mapping[int, Cgroup]):
     """A view, by id, that cannot change them. A group that was never described has no path, parent or limit."""
 
-    def __init__(self, groups: Mapping[int, Cgroup]) -> None:
-        self._groups = groups
+    def __init__(self, groups: Mapping[int, Cgroup], names: Names) -> None:
+        self._groups, self.names = groups, names
 
     def __getitem__(self, group: int) -> Cgroup:
         return self._groups.get(group, _NEVER_DESCRIBED)
@@ -70,7 +71,8 @@ class CgroupTree(Mapping[int, Cgroup]):
 class CgroupTracker:
     def __init__(self) -> None:
         self._groups: dict[int, Cgroup] = {}
-        self.tree = CgroupTree(self._groups)
+        self._names: dict[str, Name] = {}
+        self.tree = CgroupTree(self._groups, self._names)
 
     def feed(self, chunk: Chunk) -> None:
         seen, removed = chunk.records.group, chunk.records.removal
@@ -84,6 +86,7 @@ class CgroupTracker:
             if is_credible and (not history or history[-1][1] != limits):
                 history = (*history[:1], *history[1:][1 - MOST_LIMIT_CHANGES :], (time, limits))
             self._groups[key] = Cgroup(known.path, parent, history, known.since, known.removed_at)
+        self._names |= chunk.names
         for key, path in chunk.paths.items():
             self._groups[key] = self.tree[key]._replace(path=path)
         for time, key in tables.rows(removed.ts, removed.group):

@@ -48,7 +48,7 @@ def framed(payload: bytes, kind: Kind = Kind.PLAIN) -> bytes:
 
 def pack(meta: dict[str, Any], columns: bytes = b"") -> bytes:
     """A payload: JSON, then the bytes of the columns that it lists."""
-    described = orjson.dumps(meta, option=orjson.OPT_NON_STR_KEYS)
+    described = orjson.dumps(meta, default=list, option=orjson.OPT_NON_STR_KEYS)
     return zstd.compress(JSON_SIZE.pack(len(described)) + described + columns, QUICKEST)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from tracer.arrays import runs, tables
 from tracer.arrays.records import NO_RECORDS, merged
+from tracer.host.names import id_of
+from tracer.model.names import Name
 from tracer.model.records import Descriptions, Groups, Records, RecordTable, Role, State, Switches
 from tracer.model.table import Table
 from tracer.model.trace import Chunk, Header
@@ -24,10 +26,12 @@ class Keyframe:
     time: int
     records: Records  # the latest of each thread and group, at its own time, but with the name and state of `time`
     paths: dict[int, str]
+    names: dict[str, Name]
 
     def payload(self, header: Header) -> bytes:
         layout, data = columns.encode(self.records, self.time)
-        return frames.pack(schema.opening(header) | {"time": self.time, "paths": self.paths, "columns": layout}, data)
+        own = {"time": self.time, "paths": self.paths, "names": self.names, "columns": layout}
+        return frames.pack(schema.opening(header) | own, data)
 
     @classmethod
     def of(cls, payload: bytes | None) -> Keyframe:
@@ -35,7 +39,8 @@ class Keyframe:
         if not 0 <= (time := schema.checked(meta["time"], int)) <= schema.LONGEST_RECORDING:
             raise frames.DamageError
         records = columns.decode(meta["columns"], data, time, schema.EARLIEST_RECORD, time)
-        return cls(time, records, schema.checked(meta["paths"], dict[int, str]))
+        names = schema.checked(meta.get("names", {}), dict[str, Name])
+        return cls(time, records, schema.checked(meta["paths"], dict[int, str]), names)
 
     def restated_in(self, chunk: Chunk) -> Chunk:
         """The chunk, opened by all that had been described before it. It must not start after this keyframe."""
@@ -45,7 +50,8 @@ class Keyframe:
         threads = replace(threads, ts=np.full(len(threads), chunk.start), state=state)
         restated = replace(NO_RECORDS, thread=threads, group=replace(groups, ts=np.full(len(groups), chunk.start)))
         paths = {group: self.paths[group] for group in groups.group.tolist() if group in self.paths}
-        return replace(chunk, records=merged(restated, chunk.records), paths=paths | chunk.paths)
+        records = merged(restated, chunk.records)
+        return replace(chunk, records=records, paths=paths | chunk.paths, names=self.names | chunk.names)
 
 
 def _rows(table: RecordTable) -> list[dict[str, Any]]:
@@ -68,6 +74,7 @@ class KeyframeMaker:
         self._states: dict[int, tuple[int, int, int]] = {}  # since when, the state, and the CPU
         self._groups: dict[int, dict[str, Any]] = {}
         self._paths: dict[int, str] = {}
+        self._names: dict[str, Name] = {}
         self._time = self._due = 0
         self._unknown_before = schema.EARLIEST_RECORD
         self.has_news = False  # something has been described since the last keyframe
@@ -78,7 +85,7 @@ class KeyframeMaker:
 
     def add(self, chunk: Chunk) -> None:
         records, self._time = chunk.records, chunk.end
-        self.has_news |= bool(len(records.thread) or len(records.group))
+        self.has_news |= bool(len(records.thread) or len(records.group) or chunk.names)
         self._unknown_before = max([self._unknown_before, *(end for _, end in chunk.gaps)])
         for row in _rows(records.thread) if len(records.thread) else ():
             self._describe(row)
@@ -88,6 +95,7 @@ class KeyframeMaker:
         self._follow(records.switch)
         self._groups |= {row["group"]: row for row in _rows(records.group)}
         self._paths |= chunk.paths
+        self._names |= chunk.names
         for group in records.removal.group.tolist():
             self._groups.pop(group, None)
             self._paths.pop(group, None)
@@ -122,4 +130,6 @@ class KeyframeMaker:
             NO_RECORDS, thread=_table(Descriptions, threads), group=_table(Groups, [*self._groups.values()])
         )
         self._due, self.has_news = (self._time // INTERVAL + 1) * INTERVAL, False
-        return Keyframe(self._time, records, dict(self._paths))
+        live = set(map(id_of, self._paths.values()))
+        self._names = {each: name for each, name in self._names.items() if each in live}
+        return Keyframe(self._time, records, dict(self._paths), dict(self._names))

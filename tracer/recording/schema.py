@@ -6,6 +6,7 @@ A field that a payload lacks gets its default, and one that this version does no
 from dataclasses import MISSING, fields
 from typing import Any, get_args, get_origin
 
+from tracer.model.names import Name
 from tracer.model.trace import CHUNK_TIME, Chunk, Header
 from tracer.recording import columns, frames
 from tracer.recording.frames import DamageError
@@ -29,6 +30,8 @@ def checked(value: Any, kind: Any) -> Any:
         return [checked(each, parts[0]) for each in value]
     if origin is tuple and isinstance(value, list):
         return tuple(checked(*each) for each in zip(value, parts, strict=True))
+    if kind is Name:
+        return Name(*checked(value, tuple[str, str, str]))
     if origin is None and isinstance(value, kind) and (kind is not int or abs(value) < LONGEST_TIME):
         return value
     raise DamageError

@@ -91,10 +91,12 @@ def group_named(evidence: Evidence, name: str | None) -> int:
         return usual
     wanted = readable(name).removeprefix(evidence.header.cgroup_mount)
     path, known = "/" + wanted.strip("/"), {evidence.path(each): each for each in evidence.listed_groups}
-    found = [path] if path in known else [each for each in known if is_called(each, wanted)]
+    found = [path] if path in known else [each for each in known if is_called(each, wanted, evidence.cgroups.names)]
     if len(found) != 1:
         problem = f"{name} matches {len(found)} cgroups" if found else f"the recording has no cgroup {name}"
-        raise CgtraceError(f"{problem}; give --cgroup one of {', '.join(list(found or known)[:LISTED_CGROUPS])}")
+        choices = [evidence.name(known[each]) for each in found or known]
+        choices = choices if len(set(choices)) == len(choices) else list(found or known)
+        raise CgtraceError(f"{problem}; give --cgroup one of {', '.join(choices[:LISTED_CGROUPS])}")
     return known[found[0]]
 
 
@@ -104,6 +106,7 @@ def answer(replays: Replays, group: int, question: Question) -> WhatIf:
     settings = predictor.settings(limits or _ladder(predictor), question.period, question.burst)
     whatif = WhatIf(
         cgroup=replays.evidence.path(predictor.knob.group),
+        name=replays.evidence.name(predictor.knob.group),
         recorded=predictor.recorded,
         duration_ns=replays.evidence.duration,
         requests=len(predictor.demand.requests),

@@ -102,8 +102,8 @@ def ancestor_limit(evidence: Evidence, diagnosis: Diagnosis) -> Found | None:
     if not any(_is_above(path, each) for each in own) and (is_inside or culprit.group in evidence.threads.groups):
         return None
     return Found(
-        f"The limit that bit ({show_cpus(culprit.cpus)}) is on {path}, above the target's own cgroup, "
-        "whose cpu.stat shows none of these throttles.",
+        f"The limit that bit ({show_cpus(culprit.cpus)}) is on {evidence.name(culprit.group)}, above the target's "
+        "own cgroup, whose cpu.stat shows none of these throttles.",
     )
 
 

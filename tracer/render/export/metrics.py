@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 from tracer.model.node import Distribution, Metrics
 from tracer.units import SECOND
 
-LABELS = ["cgroup"]
+LABELS = ["cgroup", "namespace", "pod", "container"]  # the last three as cAdvisor has them
 
 
 def _observe(family: HistogramMetricFamily, labels: list[str], found: Distribution) -> None:
@@ -35,7 +35,7 @@ class CgroupCollector(Collector):
             "cgtrace_runqueue_seconds", "Run-queue waits, throttling left out.", labels=LABELS
         )
         for group in metrics.cgroups:
-            name = [group.path]
+            name = [group.path, *group.name]
             cpu.add_metric(name, group.cpu / SECOND)
             _observe(waits, name, group.waits)
             if group.limits.cpus:

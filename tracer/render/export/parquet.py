@@ -51,7 +51,7 @@ def _series(name: str, values: Column | list[Any], kind: Any) -> pl.Series:
     return pl.Series(name, values).cast(kind).replace(UNKNOWN, None)
 
 
-def write(stream: BinaryIO, name: str, batches: Iterable[Batch], header: Header) -> None:
+def write(stream: BinaryIO, name: str, batches: Iterable[Batch], header: Header, names: dict[str, str]) -> None:
     """Batches wait in temporary files, since the table may not fit in memory."""
     types = SERIES_TYPES if name == "series" else TYPES
     schema = {column: types.get(column, pl.Int64) for column in ("start_ns", "end_ns", *COLUMNS[name])}
@@ -68,6 +68,7 @@ def write(stream: BinaryIO, name: str, batches: Iterable[Batch], header: Header)
             pl.lit(header.wall_ns, pl.Int64).cast(TIME).alias("origin"),
             *((pl.col(f"{edge}_ns") + header.wall_ns).cast(TIME).alias(f"{edge}_time") for edge in ("start", "end")),
             *schema,
+            *[pl.col("cgroup").replace(names).alias("cgroup_name")] * ("cgroup" in schema),
         )
         located.sink_parquet(whole := Path(directory, "whole"), compression="zstd")
         with whole.open("rb") as finished:  # copied here, so that a failed write is an ordinary OSError

@@ -37,7 +37,7 @@ def _name(kind: str, track: Track, name: str) -> Event:
 
 class _Events:
     def __init__(self, timeline: Timeline, summary: Summary) -> None:
-        self._timeline = timeline
+        self._timeline, self._summary = timeline, summary
         self._threads = {each.tid: (each.pid or each.tid, each.tid) for each in summary.threads if each.tid}
         self._tracks: dict[tuple[str, str], Track] = {}
         self._ids = count(FIRST_MADE_UP_ID)
@@ -53,8 +53,11 @@ class _Events:
             self._tracks[heading, name] = track
         return self._tracks[heading, name]
 
+    def _heading(self, path: str) -> str:
+        return f"{self._summary.names.get(path, '')} cgroup {path}".lstrip()
+
     def _cgroup(self, group: int, name: str) -> Track:
-        return self._track(f"cgroup {self._timeline.cgroups[group].path}", name)
+        return self._track(self._heading(self._timeline.cgroups[group].path), name)
 
     def _states(self, name: str, batch: StateRows | WaitRows) -> list[Event]:
         rows = tables.rows(batch.tid, batch.start, batch.end)
@@ -95,7 +98,7 @@ class _Events:
         return events
 
     def _counters(self, row: SeriesRow) -> list[Event]:
-        length, pid = row.end_ns - row.start_ns, self._track(f"cgroup {row.cgroup}")[0]
+        length, pid = row.end_ns - row.start_ns, self._track(self._heading(row.cgroup))[0]
         values = {
             "CPU used, millicores": row.cpu_ns * 1000 / length,
             "stalled, ms a second": row.stalled_ns * SECOND / length / MS,

@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import orjson
 
-from tracer.host.containers import short_name
 from tracer.model.charts import Charts
 from tracer.model.requests import Parts
 from tracer.model.summary import LatencyFigures, Summary, Verdict
@@ -66,7 +65,7 @@ def _split(requests: LatencyFigures) -> str:
 
 def _tables(summary: Summary) -> str:
     def ranking(title: str, heading: str, rows: list[tuple[str, str, int]]) -> str:
-        cells = ([_text(comm), _text(short_name(cgroup)), show_time(time)] for comm, cgroup, time in rows[:RANKED])
+        cells = ([_text(comm), _text(summary.name_of(cgroup)), show_time(time)] for comm, cgroup, time in rows[:RANKED])
         return _table(title, ["thread", "cgroup", heading], cells)
 
     def shared(title: str, headings: Sequence[str], rows: list[list[str]]) -> str:

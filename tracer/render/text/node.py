@@ -4,18 +4,24 @@ import posixpath
 from collections.abc import Callable
 from typing import Any
 
+from tracer.host.names import id_of
 from tracer.model.limits import weight_of
 from tracer.model.node import Checkup, Reservation, Survey, Top
 from tracer.render.text.layout import page, paragraph, table
 from tracer.render.text.report import CGROUP_HEADINGS, cgroup_rows
 from tracer.units import SECOND, counted, show_cpus, show_share, show_size
 
+PATTERNS = {"bursts": "in bursts", "always": "always", None: "-"}
+
 
 def top(result: Top, title: str, rows: int | None = None) -> str:
-    shown = [each for each in result.cgroups if each.cpu_ns or each.quota_us] or result.cgroups
-    title = f"{title} {result.duration_ns / SECOND:.1f} s: {len(shown):,} of {counted(len(result.cgroups), 'cgroup')}"
-    figures = table(CGROUP_HEADINGS, cgroup_rows(shown[:rows], result.duration_ns))
-    return page(paragraph(f"{title} ran or have a limit") + figures)
+    shown, stalled = result.workloads[:rows], sum(bool(each.pattern) for each in result.workloads)
+    counts = f"{len(result.workloads):,} busy, {stalled:,} stalled, of {counted(len(result.cgroups), 'cgroup')}"
+    cut = f"; the first {len(shown):,}" * (len(shown) < len(result.workloads))
+    figures = cgroup_rows(shown, result.duration_ns)
+    cells = ([*row[:3], PATTERNS[each.pattern], *row[3:]] for each, row in zip(shown, figures, strict=True))
+    lines = table(["NAME", *CGROUP_HEADINGS[1:3], "AT LIMIT", *CGROUP_HEADINGS[3:]], cells)
+    return page(paragraph(f"{title} {result.duration_ns / SECOND:.1f} s: {counts}{cut}") + lines)
 
 
 def _totals(survey: Survey) -> list[str]:
@@ -35,7 +41,7 @@ def _tree(survey: Survey) -> list[str]:
     groups, is_v2 = survey.cgroups, survey.cgroup_version == 2
 
     def row(group: Reservation) -> list[str]:
-        name = group.name if group is groups[0] or " " in group.name else posixpath.basename(group.path)
+        name = group.name if group is groups[0] or id_of(group.path) else posixpath.basename(group.path)
         depth = group.path.rstrip("/").count("/") - groups[0].path.rstrip("/").count("/")
         weight = group.shares and (weight_of(group.shares) if is_v2 else group.shares)
         return [

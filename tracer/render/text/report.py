@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tracer.host.containers import short_name
 from tracer.model.requests import Parts
 from tracer.model.summary import (
     CgroupFigures,
@@ -11,7 +10,6 @@ from tracer.model.summary import (
     LatencyFigures,
     LoggedRequests,
     Port,
-    QuotaUse,
     SocketRequests,
     Summary,
     Verdict,
@@ -98,7 +96,7 @@ def tail_details(summary: Summary) -> list[str]:
     """Whose limits held the tail, if there were several, and what it was blocked on."""
     if not (requests := summary.requests):
         return []
-    held = [(short_name(path), share) for path, share in requests.tail_throttled_by.items() if share >= MENTIONED]
+    held = [(summary.name_of(path), share) for path, share in requests.tail_throttled_by.items() if share >= MENTIONED]
     sleeps = [(each.in_words, each.share) for each in requests.tail_blocked_on if each.share >= MENTIONED]
     return [
         f"{title} {', '.join(f'{name} ({show_share(share)})' for name, share in listed[:NAMES])}."
@@ -110,7 +108,7 @@ def tail_details(summary: Summary) -> list[str]:
 def _bursts(summary: Summary) -> list[str]:
     rows = [
         [
-            short_name(burst.cgroup),
+            summary.name_of(burst.cgroup),
             show_clock(burst.start_time),
             f"{burst.start_ns / SECOND:.3f} s",
             show_time(burst.end_ns - burst.start_ns),
@@ -138,16 +136,18 @@ def cgroup_rows(cgroups: Sequence[CgroupFigures], duration: int) -> list[list[st
 def _culprits(summary: Summary) -> list[str]:
     if summary.verdict.cause == "runqueue":
         worst = [each for each in summary.neighbours[:NAMES] if each.delay_ns >= MS]
-        names = ", ".join(f"{each.comm} ({short_name(each.cgroup)}) {show_time(each.delay_ns)}" for each in worst)
+        names = ", ".join(f"{each.comm} ({summary.name_of(each.cgroup)}) {show_time(each.delay_ns)}" for each in worst)
         return paragraph(f"Queued behind: {names}", rest="  ") if names else []
-    return paragraph(quota_text(summary.quota_use), rest="  ") if summary.quota_use else []
+    return paragraph(quota_text(summary), rest="  ")
 
 
-def quota_text(use: QuotaUse) -> str:
+def quota_text(summary: Summary) -> str:
+    if not (use := summary.quota_use):
+        return ""
     total = sum(each.cpu_ns for each in use.families)
 
     def spent(family: Family) -> str:
-        place = "" if family.cgroup == use.cgroup else f" ({short_name(family.cgroup)})"
+        place = "" if family.cgroup == use.cgroup else f" ({summary.name_of(family.cgroup)})"
         return f"{family.name}{place} {show_share(family.cpu_ns / max(total, 1))}"
 
     share = "" if use.requests_share is None else f"; requests used {show_share(use.requests_share)} of it"

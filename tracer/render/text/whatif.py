@@ -1,6 +1,5 @@
 """The ladder of limits."""
 
-from tracer.host.containers import short_name
 from tracer.model.whatif import TOLERANCE, TOLERATED, Candidate, Recommendation, SelfCheck, Setting, WhatIf
 from tracer.render.text.layout import page, paragraph, table
 from tracer.units import US, counted, show_cpus, show_share, show_time
@@ -44,7 +43,7 @@ def _ladder(answer: WhatIf) -> list[str]:
     burst, period = max(each.burst_us for each in answer.candidates), answer.candidates[0].period_us
     sampled = f" (a sample of {show_time(answer.sampled_ns)})" * (answer.sampled_ns < answer.duration_ns)
     title = (
-        f"{counted(answer.requests, 'request')}{sampled}, replayed under other limits on {short_name(answer.cgroup)}, "
+        f"{counted(answer.requests, 'request')}{sampled}, replayed under other limits on {answer.name}, "
         f"with a period of {show_time(period * US)}{f' and a cpu.max.burst of {show_time(burst * US)}' * bool(burst)}:"
     )
     rows = [_row(candidate, answer) for candidate in answer.candidates]
@@ -52,9 +51,7 @@ def _ladder(answer: WhatIf) -> list[str]:
 
 
 def render(answer: WhatIf) -> str:
-    no_figures = paragraph(
-        f"This recording cannot show what other limits on {short_name(answer.cgroup)} would do.", bold=True
-    )
+    no_figures = paragraph(f"This recording cannot show what other limits on {answer.name} would do.", bold=True)
     return page(
         _recommendation(answer) if answer.has_figures else no_figures,
         _ladder(answer)
