@@ -8,7 +8,7 @@ import shlex
 import sys
 import time
 
-from tests.vm import probe, userland
+from tests.vm import probe, runtimes, userland
 from tests.vm.machine import run_python
 from tests.vm.matrix import ESSENTIAL, GUESTS, LOADING
 
@@ -36,12 +36,15 @@ def main(arguments):
     probe.build()
     userland.old_libbpf()
     userland.install_wheel()
+    if "runtimes" in names:
+        runtimes.prepare()
     if "--others" in arguments:
         tests = {name: [LOADING] for name in kernels_left_out(names)}
     else:
         tests = {name: [*ESSENTIAL, *GUESTS[name].quick] if "--quick" in arguments else [""] for name in names}
     given = arguments[split + 1 :]
-    failed = [name for name in tests if not passes(name, given or [f"tests/kernel/{each}" for each in tests[name]])]
+    paths = {name: [f"{GUESTS[name].directory}/{each}" for each in own] for name, own in tests.items()}
+    failed = [name for name in tests if not passes(name, given or paths[name])]
     sys.exit(f"failed in: {', '.join(failed)}" if failed else 0)
 
 

@@ -15,7 +15,7 @@ from tests.vm.userland import ARM64_PYTHON, INSTALLED, arm64_root
 
 MODULES = (
     *("virtio", "virtio_ring", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci"),
-    *("fscache", "netfs", "9pnet", "9pnet_virtio", "9p", "overlay"),
+    *("fscache", "netfs", "9pnet", "9pnet_virtio", "9p", "overlay", "veth"),
 )
 MOUNT_CGROUPS = {
     1: "mount -t tmpfs none . && cd $PWD && mkdir cpu && mount -t cgroup -o cpu none cpu"
@@ -96,7 +96,7 @@ def run_python(guest, arguments, name):
     with tempfile.TemporaryDirectory() as work:
         qemu = [
             *("timeout", str(LONGEST_RUN), *machine.qemu.split(), "-accel", "tcg,thread=multi"),
-            *("-smp", str(guest.cpus), "-m", "3G", "-nic", "none", "-display", "none", "-serial", "stdio"),
+            *("-smp", str(guest.cpus), "-m", guest.memory, "-nic", "none", "-display", "none", "-serial", "stdio"),
             *("-no-reboot", "-kernel", next(image.rglob("vmlinuz*"))),
             *("-initrd", initramfs(Path(work, "root"), image, machine, job_for(guest, machine, arguments))),
             *("-append", f"{machine.boot} quiet loglevel=0 panic=-1 mitigations=off {guest.boot}"),

@@ -31,7 +31,9 @@ class Guest:
     kernel: Kernel
     cgroups: int
     cpus: int = 2
+    memory: str = "3G"
     boot: str = ""
+    directory: str = "tests/kernel"
     without_btf: bool = False
     marker: str = "guest"  # of the tests that it runs
     quick: tuple[str, ...] = ()  # those of them that CI has time for, besides ESSENTIAL
@@ -62,6 +64,7 @@ GUESTS = {
     "6.1-v1": Guest(Kernel(DEBIAN_12), 1, quick=(EACH_THROTTLE, HTTP2, *ON_OLDER_KERNELS)),
     "6.1-v2": Guest(Kernel(DEBIAN_12), 2, cpus=8),
     "6.1-bcc": Guest(Kernel(DEBIAN_12), 1, without_btf=True, marker="bcc"),
+    "runtimes": Guest(Kernel(DEBIAN_13), 2, memory="6G", directory="tests/runtimes", marker="runtimes"),
     "6.12-v1": Guest(Kernel(DEBIAN_13), 1, boot="preempt=full"),
     "6.12-v2": Guest(Kernel(DEBIAN_13), 2),
     "6.12-rt": Guest(Kernel(DEBIAN_13, "rt-amd64"), 2),
