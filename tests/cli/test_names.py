@@ -15,6 +15,7 @@ from tests.simulator.world import World, write
 from tracer.cli import main
 from tracer.host import names
 from tracer.model.names import Name
+from tracer.render.text.layout import table
 from tracer.units import MS, SECOND
 
 ID, UID, HASH = "3f4a1b2c9d8e" + "0" * 52, "0a1b2c3d-1111-2222-3333-444455556666", "ab" * 16
@@ -120,6 +121,12 @@ def test_a_pod_is_resized_within_its_class(tmp_path, pod, keys):
     assert words[:8] == ["kubectl", "-n", "shop", "patch", "pod", "web-7d9f", "--subresource=resize", "-p"]
     resources = {key: {"cpu": "400m"} for key in keys}
     assert json.loads(words[8]) == {"spec": {"containers": [{"name": "app", "resources": resources}]}}
+
+
+def test_a_long_name_loses_the_pods_random_ending(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    lines = table(["NAME", "USED"], [["payments/checkout-api-7d9f8c6b5d-x2k2p/app", "20m"]])
+    assert lines[1] == "payments/checkout-api-7d9f8c6…/app   20m"
 
 
 def test_a_static_pod_gets_the_lines_of_its_manifest(tmp_path):

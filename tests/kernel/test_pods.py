@@ -54,6 +54,7 @@ def test_a_pod_or_its_container_is_found_by_name(lab, node):
     lab.spinner(node.container(web, "proxy"))
     node.container(node.pod("test/web-7d9f"), "app")
     assert traced("--pod", "shop/web-7d9f") == ("shop/web-7d9f", "shop/web-7d9f/app")
+    assert traced("--pod", "shop/web-7d9f/app") == ("shop/web-7d9f/app", "shop/web-7d9f/app")
     assert traced("--pod", web.uid, "--container", "proxy") == ("shop/web-7d9f/proxy", None)
     assert "did you mean shop/web-7d9f or" in refusal("--pod", "shop/web", prefix=node.prefix)
     assert "test/web-7d9f" in refusal("--pod", "web-7d9f", prefix=node.prefix)
@@ -69,6 +70,8 @@ def test_a_container_is_waited_for_and_followed_through_a_restart(lab, node, fig
     first = node.container(pod := node.pod("shop/web"), "app", 20)
     assert "recording shop/web/app" in tracer.stderr.readline()
     lab.spinner(first, 1, 0.3).run()
+    first.wait_until_unthrottled()
+    throttled = first.throttled_ns()
     first.remove()
     size = recording.file.stat().st_size
     wait_until(lambda: recording.file.stat().st_size > size, "a chunk has ended, as before any kubelet's restart")
@@ -77,9 +80,10 @@ def test_a_container_is_waited_for_and_followed_through_a_restart(lab, node, fig
     second.wait_until_unthrottled()
     tracer.send_signal(signal.SIGINT)
     assert tracer.wait() == 0
-    assert [recording.cgroup(each)["name"] for each in (first, second)] == ["shop/web/app"] * 2
-    figure("of the successor's throttles", f"{recording.cgroup(second)['throttled_ns'] / second.throttled_ns():.1%}")
-    assert recording.cgroup(second)["throttled_ns"] == pytest.approx(second.throttled_ns(), abs=100 * MS)
+    assert [(each["name"], each["path"]) for each in recording.summary["cgroups"]] == [("shop/web/app", second.path)]
+    traced, throttled = recording.cgroup(second)["throttled_ns"], throttled + second.throttled_ns()
+    figure("against cpu.stat", f"{traced / throttled - 1:+.2%}")
+    assert traced == pytest.approx(throttled, abs=100 * MS)
 
 
 def test_top_gives_a_container_one_row_and_puts_a_service_before_a_job(lab, node):
@@ -95,7 +99,7 @@ def test_top_gives_a_container_one_row_and_puts_a_service_before_a_job(lab, node
         ("batch/job/main", "100m", "always"),
     ]
     assert len(result.stdout.splitlines()) < 25
-    assert result.stderr.endswith("sudo cgtrace --pod shop/web --container app\n")
+    assert result.stderr.endswith(" cgtrace --pod shop/web --container app\n")
 
 
 def test_metrics_have_cadvisors_labels(lab, node):

@@ -160,7 +160,7 @@ def test_a_container_is_waited_for_and_followed_through_a_restart(lab):
     tracer.send_signal(signal.SIGINT)
     assert tracer.wait() == 0
     ours = [each for each in recording.summary["cgroups"] if each["name"] == "shop/job/side"]
-    assert len(ours) == 2
+    assert len(ours) == 1
     assert recording.verdict["cgroup"].endswith(second.removeprefix("containerd://"))
     rows = {each["name"]: each for each in top["workloads"]}
     assert (rows["shop/job/side"]["pattern"], "shop/job" in rows) == ("always", False)

@@ -10,6 +10,7 @@ from tests.lab import percentile
 from tests.simulator.scripts import TICK, Ask, Put, Read, Run, Send, Sleep, Take, repeat, serve, spin
 from tests.simulator.world import World, write
 from tests.synthetic.test_incomplete import run
+from tracer.model.names import Name
 from tracer.model.records import Role
 from tracer.units import MS, SECOND, US
 from tracer.whatif import sample
@@ -279,6 +280,26 @@ def test_health_checks_do_not_speak_for_a_consumer(tmp_path):
     assert recording.verdict["action"]["quota_us"] > 20_000
 
 
+@pytest.mark.parametrize("successor", [CONTAINER, f"{POD}/{'b' * 64}"], ids=["at its path", "under its name"])
+def test_a_restarted_container_has_one_limit(tmp_path, successor):
+    def restarted(quota):
+        world = World()
+        for number, path in enumerate([CONTAINER, successor]):
+            made, port = number * SECOND, world.port(80 + number)
+            world.thread("app", group := world.cgroup(path, quota, made=made), serve(port), born=made)
+            world.cgroups[f"incarnation {number}"] = group  # or the second would replace the first
+            for time in range(100 * MS, 110 * MS, TICK):
+                port.request(made + time, [Run(3 * MS)])
+        return world.run(2 * SECOND), percentile([each.end - each.start for each in port.requests], 99)
+
+    (trace, _), names = restarted(15 * MS), {each * 64: Name("shop", "web", "app") for each in "ab"}
+    recording = write(tmp_path / "run", trace.header, (replace(each, names=names) for each in trace.chunks()))
+    assert [(each["path"], each["bursts"]) for each in recording.summary["cgroups"]] == [(successor, 8)]
+    assert recording.verdict["without_limit_ns"]["p99"] == about(restarted(0)[1])
+    action = recording.verdict["action"]
+    assert (action["cgroup"], action["p99_ns"]) == (successor, about(restarted(action["quota_us"] * US)[1]))
+
+
 def test_a_slow_start(tmp_path):
     world, port = web(20 * MS)
     world.thread("start", world.cgroups["/web"], [Run(150 * MS)], cpu=1)
@@ -286,7 +307,7 @@ def test_a_slow_start(tmp_path):
     verdict = world.run(2 * SECOND).recording(tmp_path).verdict
     assert (verdict["cause"], verdict["cgroup"]) == ("throttled", "/web")
     assert verdict["text"].startswith("The 50 requests came only after the stalls, as after a slow start")
-    assert verdict["action"]["text"] == "Raise it to 850m to end nine tenths of the stalls:"
+    assert verdict["action"]["text"] == "Raise it to 800m to end nine tenths of the stalls:"
 
 
 def test_a_sidecars_stalls_are_not_the_targets(tmp_path):

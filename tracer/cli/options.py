@@ -77,7 +77,7 @@ def tracing[Command: Callable[..., Any]](command: Command) -> Command:
             help="A process, with its threads and descendants. Repeatable.",
         ),
         click.option("--cgroup", metavar="PATH", help="A cgroup and those below it."),
-        click.option("--container", metavar="NAME", help="A container, by name or id. It narrows --pod."),
+        click.option("-c", "--container", metavar="NAME", help="A container, by name or id. It narrows --pod."),
         click.option("--pod", metavar="NAMESPACE/NAME", help="A Kubernetes pod, also by its name alone or its UID."),
         click.option("--unit", metavar="NAME", help="A systemd unit."),
         click.option("--wait", is_flag=True, help="Wait for the target to start, and to come back whenever it ends."),

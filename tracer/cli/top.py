@@ -46,12 +46,13 @@ def top(cgroup: str | None, duration: int | None, sort: str, as_json: bool) -> N
             seen = latest.with_those_gone_since(seen) if end else latest  # only a bounded run can keep them
             if draw:
                 rows = shutil.get_terminal_size().lines - LINES_ABOUT_TABLE
-                draw(node.top(between(previous, latest, sort), "The last", rows))
+                draw(node.top(between(previous, latest, sort), "The last", rows, cuts_names=True))
             elif not as_json:
                 show(node.top(between(previous, latest, sort), "The last", PIPED_ROWS) + "\n")
     result = between(first, seen, sort)
-    show_json(result) if as_json else show(node.top(result, "All"))
+    show_json(result) if as_json else show(node.top(result, "All", cuts_names=bool(draw)))
     if counters.left_out:
         note(f"{counted(counters.left_out, 'cgroup')} did not fit; narrow it with --cgroup")
     if worst := worth_tracing(result):
-        suggest(f"to see what that does to {worst.name}", "sudo", "cgtrace", *worst.target)
+        sudo = ["sudo"] if shutil.which("sudo") else []  # a debug pod has none
+        suggest(f"to see what that does to {worst.name}", *sudo, "cgtrace", *worst.target)

@@ -49,6 +49,8 @@ def find_target(
         raise click.UsageError("give one target: --pid, --cgroup, --container, --pod or --unit")
     if pids and wait:
         raise click.UsageError("--wait needs a target that has a name, not a PID")
+    if pod and pod.count("/") == 2 and container is None:  # as reports print it
+        pod, _, container = pod.rpartition("/")
     return process_target(pids) if pids else cgroup_target(Search(cgroup, unit, pod, container, wait))
 
 
@@ -116,4 +118,5 @@ def trace(
             fix = "what was written until then can be read; free some space and record again"
             raise CgtraceError(f"cannot write {output}: {error.strerror}; {fix}") from error
     ending = f"; it ended because {writer.full or session.ending}" if writer.full or session.ending != STOPPED else ""
-    note(f"recorded {show_time(running.length)} in {output} ({show_size(writer.size)}){ending}")
+    place = "" if outputs.is_stdout(output) else f" in {output}"
+    note(f"recorded {show_time(running.length)}{place} ({show_size(writer.size)}){ending}")

@@ -14,7 +14,7 @@ KNOWN = {
     "io_uring's polling thread": r"iou-sqp-",
     "exec probes": r"runc:\[",
 }
-NUMBERING = r"([-_#:./ ]+\d+)+$"  # python3 and sha256 keep their digits
+NUMBERING = r"([-_#:./ ]+\d+)+( \(.*)?$"  # as in Python's "Thread-7 (work)"; python3 and sha256 keep their digits
 FEWEST_BRIEF = 3  # under one name; fewer may be a single job
 
 

@@ -74,6 +74,9 @@ class CgroupTracker:
         self._names: dict[str, Name] = {}
         self.tree = CgroupTree(self._groups, self._names)
 
+    def bring_back(self, groups: list[int]) -> None:
+        self._groups |= {each: self.tree[each]._replace(removed_at=None) for each in groups}
+
     def feed(self, chunk: Chunk) -> None:
         seen, removed = chunk.records.group, chunk.records.removal
         for time, key, parent, *values in tables.rows(

@@ -18,6 +18,7 @@ from tracer.reconstruct.requests.measuring import NONE_MEASURED, Measured
 from tracer.reconstruct.requests.serving import Served, Serving
 from tracer.reconstruct.requests.streams import IDLE
 from tracer.reconstruct.sched.scheduling import Scheduled, Scheduling
+from tracer.reconstruct.succession import Succession
 from tracer.reconstruct.watermark import watermark
 from tracer.units import SECOND
 
@@ -45,15 +46,19 @@ class Step:
 class _Reconstruction:
     def __init__(self, header: Header, selection: Selection, with_provisional: bool) -> None:
         self._selection, self._with_provisional = selection, with_provisional
-        self._cgroups, self._gaps = CgroupTracker(), NO_GAPS
-        self._scheduling = Scheduling(header, self._cgroups.tree, selection.end)
+        self._cgroups, self._succession, self._gaps = CgroupTracker(), Succession(), NO_GAPS
+        self._scheduling = Scheduling(header, self._cgroups.tree, self._succession, selection.end)
         self._serving = Serving(header, selection, self._scheduling.states)
 
-    def look_ahead(self, chunk: Chunk) -> None:
+    def look_ahead(self, recorded: Chunk) -> Chunk:
+        """Returns it as its step takes it."""
+        chunk, succeeded = self._succession.merged(recorded)
         self._gaps = self._gaps.after(chunk)
+        self._cgroups.bring_back(succeeded)
         self._cgroups.feed(chunk)
-        self._scheduling.look_ahead(chunk, self._gaps)
+        self._scheduling.look_ahead(recorded, self._gaps)
         self._serving.look_ahead(chunk.records)
+        return chunk
 
     def _selected(self, whole: Scheduled) -> Scheduled:
         start, end = self._selection.start, self._selection.end
@@ -107,8 +112,7 @@ def reconstruct(
     held_back: deque[Chunk] = deque()
     for chunk in chunks:
         now = chunk.end
-        reconstruction.look_ahead(chunk)
-        held_back.append(chunk)
+        held_back.append(reconstruction.look_ahead(chunk))
         while held_back[0].end <= watermark(now):
             yield reconstruction.step(held_back.popleft())
     while held_back:

@@ -1,7 +1,6 @@
 """What lifting a limit would win, and the smallest change that wins most of that."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracer.model.limits import USUAL_PERIOD
@@ -10,8 +9,7 @@ from tracer.whatif.predict import Predictor
 from tracer.whatif.search import smallest, useful_limits
 
 ENOUGH = 0.9  # of what lifting the limit would win
-HEADROOM = 1.1  # the same work takes more CPU time in one run than in the next
-MOST_FOR_LUCK = 1.2  # times the limit that does at the usual phase; more would be spent on the unluckiest alone
+HEADROOM = 1.05  # the same work takes a little more CPU time in one run than in the next
 STEPS = ((0.2, 0.01), (2, 0.05), (4, 0.1), (16, 0.5), (math.inf, 1))  # below each limit, what people round to
 
 
@@ -39,23 +37,15 @@ def outlook_of(predictor: Predictor) -> Outlook:
     recorded, best = predictor.self_check.recorded, unlimited.latency_ns.p99 or 0
     most = best + (1 - ENOUGH) * ((recorded.latency_ns.p99 or recorded.stalled_ns) - best)
 
-    def usually_does(candidate: Candidate) -> bool:
-        p99 = candidate.latency_ns.p99
-        return (candidate.stalled_ns or 0 if p99 is None else p99) <= most
-
-    def always_does(candidate: Candidate) -> bool:
+    def will_do(candidate: Candidate) -> bool:
         """At every phase."""
         return (candidate.latency_range_ns.p99 or candidate.stalled_range_ns or (0, 0))[1] <= most
 
     def enough(limits: list[float], period: int | None = None) -> Candidate | None:
-        def smallest_that(does: Callable[[Candidate], bool], among: list[float]) -> float | None:
-            found = smallest(predictor, [each / HEADROOM for each in among], does, period)
-            return min(among, key=lambda each: abs(each / HEADROOM - (found.cpus or 0))) if found else None
-
-        if not (usual := smallest_that(usually_does, limits)):
+        sparing = [each / HEADROOM for each in limits]
+        if not (found := smallest(predictor, sparing, will_do, period)):
             return None
-        near = [each for each in limits if usual <= each <= _round_up(MOST_FOR_LUCK * usual)]
-        limit = smallest_that(always_does, near) or near[-1]
+        limit = min(limits, key=lambda each: abs(each / HEADROOM - (found.cpus or 0)))
         return predictor.candidates(predictor.settings([limit], period, None))[0]
 
     limits = _round_limits(predictor.limits.cpus or 0, HEADROOM * useful_limits(predictor)[1], predictor.knob.ceiling)

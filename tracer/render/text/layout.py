@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -25,16 +26,28 @@ def paragraph(text: str, first: str = "", rest: str = "", bold: bool = False) ->
     return [click.style(line, bold=True) if bold else line for line in lines]
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """The first column is a name, cut from the left if room is short; the others are figures."""
+def _fitted(name: str, room: int) -> str:
+    """A path loses its start, and NAMESPACE/POD/CONTAINER the pod's random ending."""
+    if len(name) <= room:
+        return name
+    container = name[name.rfind("/") :]
+    if name.count("/") == 2 and "//" not in name and name[0] != "/" and len(container) < room // 2:
+        return name[: room - 1 - len(container)] + "…" + container
+    return "…" + name[1 - room :]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], cuts_names: bool = True) -> list[str]:
+    """The first column is a name, cut if room is short; the others are figures."""
     cells = [headings, *([printable(cell) for cell in row] for row in rows)]
     if len(cells) == 1:
         return []
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    widths[0] = min(widths[0], max(width() - sum(widths[1:]) - 2 * len(widths[1:]), NARROWEST_NAME))
+    if cuts_names:
+        room = max(shutil.get_terminal_size().columns, width()) if sys.stdout.isatty() else width()
+        widths[0] = min(widths[0], max(room - sum(widths[1:]) - 2 * len(widths[1:]), NARROWEST_NAME))
     lines = []
     for name, *figures in cells:
-        fitted = name if len(name) <= widths[0] else "…" + name[1 - widths[0] :]
+        fitted = _fitted(name, widths[0])
         lines.append("  ".join([fitted.ljust(widths[0]), *map(str.rjust, figures, widths[1:], strict=True)]).rstrip())
     return [click.style(lines[0], dim=True), *lines[1:]]
 

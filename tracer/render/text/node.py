@@ -14,13 +14,13 @@ from tracer.units import SECOND, counted, show_cpus, show_share, show_size
 PATTERNS = {"bursts": "in bursts", "always": "always", None: "-"}
 
 
-def top(result: Top, title: str, rows: int | None = None) -> str:
+def top(result: Top, title: str, rows: int | None = None, cuts_names: bool = False) -> str:
     shown, stalled = result.workloads[:rows], sum(bool(each.pattern) for each in result.workloads)
     counts = f"{len(result.workloads):,} busy, {stalled:,} stalled, of {counted(len(result.cgroups), 'cgroup')}"
     cut = f"; the first {len(shown):,}" * (len(shown) < len(result.workloads))
     figures = cgroup_rows(shown, result.duration_ns)
     cells = ([*row[:3], PATTERNS[each.pattern], *row[3:]] for each, row in zip(shown, figures, strict=True))
-    lines = table(["NAME", *CGROUP_HEADINGS[1:3], "AT LIMIT", *CGROUP_HEADINGS[3:]], cells)
+    lines = table(["NAME", *CGROUP_HEADINGS[1:3], "AT LIMIT", *CGROUP_HEADINGS[3:]], cells, cuts_names)
     return page(paragraph(f"{title} {result.duration_ns / SECOND:.1f} s: {counts}{cut}") + lines)
 
 
