@@ -133,6 +133,8 @@ struct socket_state {
 	u64 reported_at; /* stamps up to this one are accounted for */
 	u64 connected_at; /* when it joined the accept queue */
 	u64 asked_at; /* outbound: when the call was sent */
+	u64 passed_asked_at; /* the same two for a reply that was still unread when another call was sent */
+	u64 passed_arrived_at;
 	u64 last_arrival;
 	u32 last_sequence;
 	u32 later_messages;

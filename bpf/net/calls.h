@@ -70,6 +70,11 @@ INLINE void on_call_sent(struct sock *sk, u32 tid)
 		state->peer = prepare_peer_record(address_of(sk));
 		claim_connection(sk);
 	}
+	/* On a shared connection, a proxy may send the next call before it reads a reply that is waiting. */
+	if (state->arrived_at) {
+		state->passed_asked_at = state->asked_at;
+		state->passed_arrived_at = state->arrived_at;
+	}
 	state->caller = tid;
 	state->asked_at = bpf_ktime_get_ns();
 	state->arrived_at = 0;
@@ -117,6 +122,10 @@ INLINE void on_reply_read(void *ctx, struct sock *sk, u32 tid)
 		return;
 	u64 now = bpf_ktime_get_ns(), asked_at = state->asked_at, arrived_at = state->arrived_at;
 
+	if (!arrived_at) {
+		asked_at = state->passed_asked_at;
+		arrived_at = state->passed_arrived_at;
+	}
 	if (asked_at && arrived_at > asked_at && now >= arrived_at && now - asked_at < LONGEST_CALL) {
 		struct call_record record = {
 			.ts = now,
@@ -131,5 +140,5 @@ INLINE void on_reply_read(void *ctx, struct sock *sk, u32 tid)
 
 		emit(ctx, &record);
 	}
-	state->arrived_at = 0;
+	state->arrived_at = state->passed_arrived_at = 0;
 }

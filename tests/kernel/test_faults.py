@@ -217,10 +217,13 @@ def test_a_cgroup_removed_and_made_again(lab):
     group = lab.cgroup(20)
     with lab.recording("--cgroup", group.path) as recording:
         lab.spinner(group, 1, 0.5).run()
+        throttled = group.throttled_ns()
         group.remove()
         group = lab.cgroup(30, name=group.directory.name)
         lab.spinner(group, 1, 1.5).run()
-    assert sorted(each["quota_us"] for each in recording.summary["cgroups"] if each["bursts"]) == [20_000, 30_000]
+    # The new one is noticed within a period, and the last throttle of each may be cut short.
+    (cgroup,), throttled = recording.summary["cgroups"], throttled + group.throttled_ns()
+    assert (cgroup["quota_us"], cgroup["throttled_ns"]) == (30_000, pytest.approx(throttled, abs=300 * MS))
 
 
 def test_two_tracers_at_once_one_inside_the_limit(lab, figure):

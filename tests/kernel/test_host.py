@@ -117,7 +117,8 @@ def test_serve_passes_promtool_and_a_real_scrape(lab):
         assert json.loads(fetch(own_port, f"/api/v1/query?query={quote(query)}"))["data"]["result"], panel["title"]
     metrics = fetch(port, "/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
-    assert re.search(r"cgtrace_burst_seconds_bucket\{.*le=\"0.067108864\".*\} [01]\.0", metrics)
+    at_most = {edge: float(count) for edge, count in re.findall(r'burst_seconds_bucket.*le="(.*?)".*} (.*)', metrics)}
+    assert at_most["0.067108864"] < at_most["+Inf"] / 2 < at_most["0.134217728"]  # the usual one is 80 ms
     group.remove()
     assert "odd" not in fetch(port, "/metrics")
 

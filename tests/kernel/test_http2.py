@@ -44,7 +44,7 @@ def test_grpc_with_its_own_client_on_a_channel_older_than_the_trace(lab, figure,
     group.limit(20)
     with lab.recording("--pid", server.pid) as recording:
         began = time.monotonic()
-        for number, (due, _) in enumerate(sorted(clumps("", 6))):
+        for number, (due, _) in enumerate(sorted(clumps("", 6, count=30))):
             size = 200_000 * (number % 9 == 0)
             time.sleep(max(began + due - time.monotonic(), 0))
             message, start = f"burn=4&write={size}\0".encode() + bytes(size), time.monotonic_ns()
@@ -73,7 +73,7 @@ def test_streams_that_arrive_during_a_stall(lab, figure):
     [
         ("page", ["-c", 2, "-m", 10, "-n", 200]),
         ("large/tiny", ["-m", 120, "-n", 6000]),
-        ("large/part", ["-m", 4, "-n", 200]),
+        ("large/part", ["-m", 4, "-n", 1000]),  # so many that one pause of the client is not the p99
     ],
     ids=["compressed", "many in one read", "sendfile"],
 )
@@ -103,6 +103,7 @@ def test_a_proxy_that_speaks_it_on_both_sides(lab, figure, limited):
         latencies = http2_client.on_schedule(proxy.port, clumps("burn=2", 12), is_grpc=True)
     assert_timed(recording, latencies, groups[limited], figure)
     assert [each["requests"]["count"] for each in recording.summary["ports"]] == [len(latencies)] * 2
+    figure("blocked", f"{recording.summary['requests']['tail']['blocked']:.1%}")
     assert recording.summary["requests"]["tail"]["blocked"] < 0.1
 
 

@@ -86,6 +86,14 @@ def test_a_container_is_waited_for_and_followed_through_a_restart(lab, node, fig
     assert traced == pytest.approx(throttled, abs=100 * MS)
 
 
+def test_a_name_that_is_waited_for_is_not_taken_for_the_start_of_an_id(lab, node):
+    lab.cgroup(parent=node.top, name="db" + new_id()[2:])
+    tracer = lab.spawn([*node.prefix, *CGTRACE, "--container", "db", "--wait"], stderr=subprocess.PIPE)
+    assert "waiting for db" in tracer.stderr.readline()
+    tracer.send_signal(signal.SIGINT)
+    assert (tracer.wait(), "db did not appear" in tracer.stderr.read()) == (1, True)
+
+
 def test_top_gives_a_container_one_row_and_puts_a_service_before_a_job(lab, node):
     lab.hog(node.container(node.pod("batch/job", 10), "main", 10))
     service = lab.spinner(node.container(node.pod("shop/web", 30), "app", 30), 1, 60, 45, 500)

@@ -131,7 +131,7 @@ def test_the_plugin_cleans_up_after_a_mistake(lab):
         return result.stderr
 
     assert "did you mean web-7d9f?" in failure("-n", "shop", "web", "--image", OURS)
-    assert "did you mean shop/web-7d9f/app?" in failure("shop/web-7d9f", "-c", "apps", "--image", OURS)
+    assert "did you mean shop/web-7d9f/app?" in failure("shop/web-7d9f/apps", "--image", OURS, "--pull-secret", "x")
     wait_until(lambda: not debug_pods(), "the debug pod is gone")
     assert not list(lab.directory.iterdir())
 

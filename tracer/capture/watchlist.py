@@ -73,7 +73,7 @@ class Watchlist:
     def find_successor(self) -> bool:
         """A restarted container has the old name, and a new id. Returns whether one has been found."""
         if not self.is_looking or not self._target.search:
-            return False
+            return self._watch_place()
         with suppress(CgtraceError):  # the name has become ambiguous
             self._place = self._target.search.look() or self._place
         self.is_looking = not self._watch_place()

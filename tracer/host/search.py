@@ -16,6 +16,7 @@ from tracer.units import MS, readable
 
 LISTED_MATCHES, NEAR_NAMES = 8, 5
 ALIKE = 0.6
+SURELY_AN_ID = 8  # characters; fewer may be a name, such as db, that is not there at the moment
 SHORTEST_PAUSE = 10 * MS  # a runtime makes a cgroup some tens of milliseconds before it starts the program
 PAUSES_A_SEARCH = 10  # so that waiting takes a tenth of a CPU at most
 
@@ -89,7 +90,7 @@ def _choose(what: str, given: str, places: list[Place], has_id: Callable[[str], 
     found = (
         [each for each, name in named if given == name.shown]
         or [each for each, name in named if given in _spellings(name)]
-        or [each for each in places if given and has_id(each.path)]
+        or [each for each in places if has_id(each.path)]
     )
     if found:
         return _the_one(what, found)
@@ -97,17 +98,21 @@ def _choose(what: str, given: str, places: list[Place], has_id: Callable[[str], 
     raise AbsentError(f"no cgroup belongs to {what}; " + (f"did you mean {' or '.join(near)}?" if near else fix))
 
 
-def _find_pod(given: str) -> Place:
+def _find_pod(given: str, shortest_id: int) -> Place:
     prefix, fix = given.lower().replace("_", "-"), "run on the node that `kubectl get pod -o wide` shows, or add --wait"
-    return _choose(f"pod {given}", given, _places(pod_id), lambda path: (pod_id(path) or "").startswith(prefix), fix)
+
+    def has_id(path: str) -> bool:
+        return len(prefix) >= shortest_id and (pod_id(path) or "").startswith(prefix)
+
+    return _choose(f"pod {given}", given, _places(pod_id), has_id, fix)
 
 
-def _find_container(given: str, pod: Place | None) -> Place:
+def _find_container(given: str, pod: Place | None, shortest_id: int) -> Place:
     prefix = given.rpartition("://")[2].lower()  # Kubernetes prints containerd://ID
     by_ctr = f"/default/{given}"  # containerd's own client takes any id, and names the cgroup so
 
     def has_id(path: str) -> bool:
-        return path == by_ctr or (bool(prefix) and (container_id(path) or "").startswith(prefix))
+        return path == by_ctr or (len(prefix) >= shortest_id and (container_id(path) or "").startswith(prefix))
 
     places = _places(lambda path: container_id(path) or path == by_ctr, pod)
     if not pod:
@@ -136,6 +141,7 @@ class Search:
     container: str | None = None
     waits: bool = False  # for as long as it takes
     _pod: Place | None = None
+    _was_found: bool = False
     _due: int = 0
 
     @property
@@ -152,15 +158,16 @@ class Search:
             return Place(*cgroups.locate(self.cgroup))
         if self.unit is not None:
             return _find_unit(self.unit)
+        shortest_id = SURELY_AN_ID if self.waits or self._was_found else 1
         if self.container is None:
-            return _find_pod(self.pod or "")
+            return _find_pod(self.pod or "", shortest_id)
         if self.pod is not None and not (self._pod and self._pod.directory.exists()):
-            self._pod = _find_pod(self.pod)
-        return _find_container(self.container, self._pod)
+            self._pod = _find_pod(self.pod, shortest_id)
+        return _find_container(self.container, self._pod, shortest_id)
 
     def find(self) -> Place:
         """From then on it goes by its whole name, which outlasts an id."""
-        place = self._find()
+        place, self._was_found = self._find(), True
         if name := place.name:
             self.pod, self.container = Name(name.namespace, name.pod).shown or None, name.container or None
         if name and name.pod and name.container:

@@ -3,6 +3,7 @@
 A successor is given the id of the first cgroup that had its name, and that one takes the successor's path.
 """
 
+import posixpath
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from tracer.model.records import Records
 from tracer.model.table import Column
 from tracer.model.trace import Chunk
 
-Identity = tuple[Name | str, ...]  # a path, with names in place of the ids that a restart changes
+Identity = tuple[int, Name | str]  # its parent, and its name or else its path's last part
 
 
 class Succession:
@@ -23,30 +24,27 @@ class Succession:
         self._names: dict[str, Name] = {}
         self._seen: set[int] = set()
         self._firsts: dict[Identity, int] = {}
-        self._unnamed: dict[
-            str, list[tuple[int, str]]
-        ] = {}  # groups and paths, by each id in them that has no name yet
+        self._unnamed: dict[str, tuple[int, int]] = {}  # parents and groups, by an id whose name may come later
         self._first_of: dict[int, int] = {}  # by successor
         self._latest_of: dict[int, int] = {}  # by first
-
-    def _identity(self, path: str) -> Identity:
-        return tuple(self._names.get(id_of(part) or "", part) for part in path.split("/"))
 
     def _learn(self, chunk: Chunk) -> list[int]:
         """Returns the first cgroups that have just got a successor."""
         self._names |= chunk.names
-        for group, path in (each for key in chunk.names for each in self._unnamed.pop(key, ())):
-            self._firsts.setdefault(self._identity(path), group)
-        succeeded = []
-        for group in sorted(chunk.paths.keys() - self._seen):
+        for key in chunk.names.keys() & self._unnamed.keys():
+            parent, group = self._unnamed.pop(key)
+            self._firsts.setdefault((parent, self._names[key]), group)
+        succeeded, parents = [], dict(tables.rows(chunk.records.group.group, chunk.records.group.parent))
+        for group in sorted((chunk.paths.keys() & parents.keys()) - self._seen):  # a parent's id is the lower
             self._seen.add(group)
-            if ".." in (path := chunk.paths[group]):  # outside the tracer's namespace, where paths are not unique
-                continue
-            if (first := self._firsts.setdefault(self._identity(path), group)) != group:
+            parent, path = self._first_of.get(parents[group], parents[group]), chunk.paths[group]
+            key = id_of(path) or ""
+            identity = parent, self._names.get(key, posixpath.basename(path))
+            if (first := self._firsts.setdefault(identity, group)) != group:
                 self._first_of[group], self._latest_of[first] = first, group
                 succeeded.append(first)
-            for key in set(filter(None, map(id_of, path.split("/")))) - self._names.keys():
-                self._unnamed.setdefault(key, []).append((first, path))
+            if key and key not in self._names:
+                self._unnamed[key] = parent, first
         return succeeded
 
     def firsts(self, groups: Column) -> Column:
