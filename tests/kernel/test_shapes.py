@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import MS, percentile
+from tests.lab import percentile
 from tests.shapes.shapes import SHAPES
 from tests.shapes.trial import run_command, try_out
 
@@ -29,8 +29,8 @@ def test_a_shape(lab, figure, name):
     assert trial.requests["unanswered"] == sum(each["unanswered"] for each in trial.recording.summary["ports"]) == 0
     if "HTTP.SERVER" not in name:  # whose threads, in a crowd, really do burn that much on Python's lock
         # One request may really be charged for a long page fault or collection. A backlog's work would show in many.
-        costs = [each["own_cpu_ns"] or 0 for each in trial.recording.timeline["requests"]]
-        assert sum(each > trial.quota_ms * MS for each in costs) <= 1
+        finding = trial.recording.findings.get("request_exceeds_quota")
+        assert not finding or finding["text"].startswith("1 request ")
     if (action := trial.recording.verdict["action"])["quota_us"]:
         run_command(action)
         assert percentile(trial.load(), 99) < percentile(trial.limited, 99)
