@@ -20,8 +20,9 @@ from tracer.reconstruct.paths.attention import Attention
 from tracer.reconstruct.paths.history import Calls, HandOffs, History, Touches
 from tracer.reconstruct.paths.walk import Turns
 from tracer.reconstruct.requests.exchanges import Exchanges
-from tracer.units import LONGEST_TIME
+from tracer.units import LONGEST_TIME, MS
 
+ONE_BATCH = 2 * MS  # a proxy passes on all that it has read within this
 MOST_CALLS = 200  # in a row; the walk follows any earlier ones by their wake-ups
 
 
@@ -77,7 +78,15 @@ class _Splitter:
     def before_sends(self, turns: Turns) -> tuple[Turns, Turns]:
         rows = self._responses.after(turns.tid, turns.end)
         rows[at(self._responses.events.since, rows, 0) > turns.end] = NO_ROW
-        return self._split(turns, self._responses.events, rows)
+        if not len(self._stream_ends):
+            return self._split(turns, self._responses.events, rows)
+        # Over HTTP/2, one read from another tier has the replies for several sends, and is linked only to the first.
+        read = self.calls.before(turns.tid, turns.end)
+        is_shared = (rows == NO_ROW) & (at(self.calls.events.ts, read, 0) > turns.end - ONE_BATCH)
+        is_shared &= self._stream_ends.after(at(self.calls.events.replier, read, 0), turns.start) != NO_ROW
+        own = self._split(tables.take(turns, ~is_shared), self._responses.events, rows[~is_shared])
+        shared = self._split(tables.take(turns, is_shared), self.calls.events, read[is_shared])
+        return tables.concat(Turns, [own[0], shared[0]]), tables.concat(Turns, [own[1], shared[1]])
 
     def before_calls(self, turns: Turns) -> tuple[Turns, Turns]:
         """A call follows from the last reply that its thread read, unless that has led to a response already."""
