@@ -37,7 +37,8 @@ class Succession:
         succeeded, parents = [], dict(tables.rows(chunk.records.group.group, chunk.records.group.parent))
         for group in sorted((chunk.paths.keys() & parents.keys()) - self._seen):  # a parent's id is the lower
             self._seen.add(group)
-            parent, path = self._first_of.get(parents[group], parents[group]), chunk.paths[group]
+            above: int = parents[group]
+            parent, path = self._first_of.get(above, above), chunk.paths[group]
             key = id_of(path) or ""
             identity = parent, self._names.get(key, posixpath.basename(path))
             if (first := self._firsts.setdefault(identity, group)) != group:

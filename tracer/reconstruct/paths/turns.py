@@ -86,6 +86,7 @@ class _Splitter:
         is_shared &= self._stream_ends.after(at(self.calls.events.replier, read, 0), turns.start) != NO_ROW
         own = self._split(tables.take(turns, ~is_shared), self._responses.events, rows[~is_shared])
         shared = self._split(tables.take(turns, is_shared), self.calls.events, read[is_shared])
+        self.inner.pop()  # the tier's work was for the whole batch, so it is not each request's own
         return tables.concat(Turns, [own[0], shared[0]]), tables.concat(Turns, [own[1], shared[1]])
 
     def before_calls(self, turns: Turns) -> tuple[Turns, Turns]:
