@@ -28,9 +28,7 @@ def test_a_shape(lab, figure, name):
     assert trial.misses() == []
     assert trial.requests["unanswered"] == sum(each["unanswered"] for each in trial.recording.summary["ports"]) == 0
     if "HTTP.SERVER" not in name:  # whose threads, in a crowd, really do burn that much on Python's lock
-        # One request may really be charged for a long page fault or collection. A backlog's work would show in many.
-        finding = trial.recording.findings.get("request_exceeds_quota")
-        assert not finding or finding["text"].startswith("1 request ")
+        assert "request_exceeds_quota" not in trial.recording.findings
     if (action := trial.recording.verdict["action"])["quota_us"]:
         run_command(action)
         assert percentile(trial.load(), 99) < percentile(trial.limited, 99)

@@ -70,10 +70,13 @@ class _Splitter:
         self.turns.append(replace(turns, start=calls.arrived))
         reasons, is_watched = Cause.PEER << DETAIL_BITS | calls.peer, calls.replier > 0
         self.away.append(tables.take(Away(calls.asked, calls.arrived, turns.request, reasons), ~is_watched))
-        self.inner.append(tables.take(Turns(calls.asked, calls.arrived, calls.replier, turns.request), is_watched))
+        inner = tables.take(Turns(calls.asked, calls.arrived, calls.replier, turns.request), is_watched)
+        # A tier that serves streams works on several at once, so only its own requests can say whose CPU time it was.
+        serves_streams = self._stream_ends.after(inner.tid, inner.start) != NO_ROW
+        self.inner.append(replace(inner, start=np.where(serves_streams, inner.end, inner.start)))
         before = Turns(turns.start, calls.asked, calls.caller, turns.request)
         self.turns.append(tables.take(replace(before, tid=self._readers[before.request]), calls.caller == 0))
-        return self.inner[-1], tables.take(before, calls.caller > 0)
+        return inner, tables.take(before, calls.caller > 0)
 
     def before_sends(self, turns: Turns) -> tuple[Turns, Turns]:
         rows = self._responses.after(turns.tid, turns.end)
@@ -86,7 +89,6 @@ class _Splitter:
         is_shared &= self._stream_ends.after(at(self.calls.events.replier, read, 0), turns.start) != NO_ROW
         own = self._split(tables.take(turns, ~is_shared), self._responses.events, rows[~is_shared])
         shared = self._split(tables.take(turns, is_shared), self.calls.events, read[is_shared])
-        self.inner.pop()  # the tier's work was for the whole batch, so it is not each request's own
         return tables.concat(Turns, [own[0], shared[0]]), tables.concat(Turns, [own[1], shared[1]])
 
     def before_calls(self, turns: Turns) -> tuple[Turns, Turns]:
