@@ -61,6 +61,16 @@ class _Splitter:
         is_stream = (at(ends.events.first_sent, own, LONGEST_TIME) <= arrived) & (arrived > turns.start)
         return np.where(is_stream, np.maximum(at(ends.events.asked, own, 0), turns.start), asked)
 
+    def _is_batched(self, inner: Turns) -> Column:
+        """Marks the calls that were answered together with another stream, whose work their time includes."""
+        ends = self._stream_ends
+        own = ends.after(inner.tid, inner.end)
+        other = np.where((own == NO_ROW) | (own + 1 == len(ends)), NO_ROW, own + 1)
+        is_batched: Column = (at(ends.events.tid, other, 0) == inner.tid) & (
+            at(ends.events.first_sent, other, LONGEST_TIME) <= inner.end
+        )
+        return is_batched
+
     def _split(self, turns: Turns, calls: Calls, rows: Column) -> tuple[Turns, Turns]:
         """Takes each turn's last call out of it. What is left to look into ends in a reply, or in that call."""
         asked = self._asked(turns, calls, rows)
@@ -71,9 +81,7 @@ class _Splitter:
         reasons, is_watched = Cause.PEER << DETAIL_BITS | calls.peer, calls.replier > 0
         self.away.append(tables.take(Away(calls.asked, calls.arrived, turns.request, reasons), ~is_watched))
         inner = tables.take(Turns(calls.asked, calls.arrived, calls.replier, turns.request), is_watched)
-        # A tier that serves streams works on several at once, so only its own requests can say whose CPU time it was.
-        serves_streams = self._stream_ends.after(inner.tid, inner.start) != NO_ROW
-        self.inner.append(replace(inner, start=np.where(serves_streams, inner.end, inner.start)))
+        self.inner.append(replace(inner, start=np.where(self._is_batched(inner), inner.end, inner.start)))
         before = Turns(turns.start, calls.asked, calls.caller, turns.request)
         self.turns.append(tables.take(replace(before, tid=self._readers[before.request]), calls.caller == 0))
         return inner, tables.take(before, calls.caller > 0)
@@ -89,6 +97,7 @@ class _Splitter:
         is_shared &= self._stream_ends.after(at(self.calls.events.replier, read, 0), turns.start) != NO_ROW
         own = self._split(tables.take(turns, ~is_shared), self._responses.events, rows[~is_shared])
         shared = self._split(tables.take(turns, is_shared), self.calls.events, read[is_shared])
+        self.inner[-1] = replace(shared[0], start=shared[0].end)  # that work was for the whole batch
         return tables.concat(Turns, [own[0], shared[0]]), tables.concat(Turns, [own[1], shared[1]])
 
     def before_calls(self, turns: Turns) -> tuple[Turns, Turns]:
